@@ -8,27 +8,9 @@ import gymnasium
 __version__ = "0.1.0"
 
 # Each name is loaded on first use, so that importing the package stays quick.
-_HOMES = {
-    "causal.adjustment": ("adjustment_sets", "is_adjustment_set"),
-    "causal.graph": ("CausalGraph",),
-    "causal.policy": ("Reads", "unroll"),
-    "causal.sequential": ("Identification", "identify"),
-    "estimation.almond": ("GrowthFit", "fit_growth"),
-    "estimation.effect": ("Effect", "estimate_effect"),
-    "estimation.errors": ("ConvergenceError", "NotEstimableError", "RecordsError", "RtiplanError"),
-    "estimation.growth": ("GrowthModel",),
-    "estimation.measurement": ("ScoreScale",),
-    "estimation.reading": ("read_records",),
-    "estimation.records": ("Records",),
-    "estimation.simulation": ("CutScore",),
-    "rtiplan.analysis": ("Analysis", "analyze"),
-    "rtiplan.auditing": ("Audit", "audit"),
-    "rtiplan.classroom": ("ClassroomEnv",),
-    "rtiplan.outputs": ("write_outputs",),
-    "rtiplan.planner": ("Plan", "plan"),
-    "rtiplan.policies": ("CutScorePolicy", "NoSupportPolicy", "PlannerPolicy", "Policy", "rollout"),
-}
-_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+_AREA_NAMES = ("causal", "classroom", "core", "lps", "paper", "planner", "reading", "report")
+_AREAS = [import_module(f"rtiplan._names.{area}") for area in _AREA_NAMES]
+_HOME_OF = {name: home for area in _AREAS for home, names in area.HOMES.items() for name in names}
 __all__ = sorted(_HOME_OF)
 
 

@@ -21,7 +21,8 @@ def test_importing_loads_nothing_heavy():
 @pytest.mark.parametrize("name", rp.__all__)
 def test_each_public_name_loads_and_is_in_the_manual(name):
     assert getattr(rp, name).__name__ == name
-    assert re.search(rf"`{name}\b", (ROOT / "docs/api.md").read_text(encoding="utf-8"))
+    pages = [ROOT / "docs/api.md", *(ROOT / "docs/api").glob("*.md")]
+    assert any(re.search(rf"`{name}\b", page.read_text(encoding="utf-8")) for page in pages)
 
 
 @pytest.mark.parametrize(

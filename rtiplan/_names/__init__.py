@@ -1,0 +1,1 @@
+"""The public names of each area, by the module that holds them."""

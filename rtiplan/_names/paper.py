@@ -1,0 +1,3 @@
+HOMES: dict[str, tuple[str, ...]] = {
+    "estimation.almond": ("GrowthFit", "fit_growth"),
+}

@@ -1,0 +1,4 @@
+HOMES: dict[str, tuple[str, ...]] = {
+    "rtiplan.planner": ("Plan", "plan"),
+    "rtiplan.policies": ("PlannerPolicy",),
+}

@@ -1,0 +1,4 @@
+HOMES: dict[str, tuple[str, ...]] = {
+    "estimation.reading": ("read_records",),
+    "estimation.records": ("Records",),
+}

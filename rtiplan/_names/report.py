@@ -1,0 +1,4 @@
+HOMES: dict[str, tuple[str, ...]] = {
+    "rtiplan.analysis": ("Analysis", "analyze"),
+    "rtiplan.outputs": ("write_outputs",),
+}
