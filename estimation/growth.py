@@ -22,6 +22,7 @@ _LIMITS = {
     "slope_corr": (-1, 1, "from -1 to 1"),
     "var_innov": (0, math.inf, "zero or more"),
     "treat_std": (0, math.inf, "zero or more"),
+    "group_std": (0, math.inf, "zero or more"),
 }
 
 
@@ -36,6 +37,11 @@ class GrowthModel:
     Proficiency is standard normal at time 0, and time is in years. `treat_std` is the
     uncertainty of `treat_eff`, which widens forecasts. Tier 3 has the effect `tier3_eff`, or
     Tier 2's if that is None. Equation 1 holds on `scale`, with the means and errors of `windows`.
+
+    The effect of either tier changes by `treat_by_level` for each SD that a student starts a
+    period above the average without support, and by `treat_by_eta` for each unit of the trait
+    that mastery logs reveal. Small groups' effects differ with SD `group_std`. The filter tracks
+    neither of the last two, and takes them at their average of zero.
     """
 
     obs_mean: float = 0.0
@@ -50,6 +56,9 @@ class GrowthModel:
     tier3_eff: float | None = None
     scale: ScoreScale = field(default=ScoreScale(), repr=False)
     windows: Windows | None = field(default=None, repr=False)
+    treat_by_level: float = 0.0
+    treat_by_eta: float = 0.0
+    group_std: float = 0.0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -79,6 +88,14 @@ class GrowthModel:
         tier3_eff = self.treat_eff if self.tier3_eff is None else self.tier3_eff
         return dose @ (self.obs_slope * np.array([self.treat_eff, tier3_eff]))
 
+    def pushes(self, dose: Floats, age: Floats, spread: Floats) -> tuple[Floats, Floats]:
+        """Return the filter's `push` and `carry` for doses (rows, 2) that start at `age`."""
+        push = self.gain(dose) / spread
+        if not self.treat_by_level:
+            return push, np.empty(0)
+        lean = self.treat_by_level * self.obs_slope * dose.sum(axis=1) / spread
+        return push - lean * self.slope_mu * age, 1 + lean
+
     def norms(self, age: Floats, occasions: Occasions | None = None) -> Norms:
         """Return the mean, spread and error of tests that are `age` years after the prior."""
         if self.windows:
@@ -95,13 +112,10 @@ class GrowthModel:
         """Put tests and doses on the scale of proficiency, for the filter."""
         norms = self.norms(history.age, history.occasions)
         distance = (self.scale.to_scaled(history.score) - norms.mean) / norms.spread
-        return kalman.Series(
-            history.first,
-            history.gap,
-            self.gain(history.dose) / norms.spread,
-            distance + self.slope_mu * history.age,
-            (norms.error / norms.spread) ** 2,
-        )
+        value, gap = distance + self.slope_mu * history.age, history.gap
+        push, carry = self.pushes(history.dose, history.age - gap, norms.spread)
+        noise = (norms.error / norms.spread) ** 2
+        return kalman.Series(history.first, gap, push, value, noise, carry)
 
     def log_likelihood(self, records: Records) -> float:
         """Return the log density of the scaled scores given the doses, states integrated out."""
@@ -118,11 +132,10 @@ class GrowthModel:
         series = self.series(records.history)
         return _beliefs(records, kalman.run_smoother(series, self.dynamics)[1])
 
-    def project(self, history: History, ahead: Floats) -> Forecast:
-        """Forecast each student `ahead` years past their last row, with no more support."""
+    def project(self, history: History, ahead: Floats, dose: float = 0.0) -> Forecast:
+        """Forecast each student `ahead` years past their last row, with `dose` years of Tier 2."""
         last = ends(history.first)
         beliefs = kalman.run_filter(self.series(history), self.dynamics)[1][last]
-        beliefs = kalman.advance(beliefs, ahead, self.var_innov)
         occasions = history.occasions
         if occasions:
             occasions = occasions.take(last)
@@ -130,7 +143,11 @@ class GrowthModel:
             occasions = occasions._replace(season=season, anchor=season)
         age = history.age[last] + ahead
         norms = self.norms(age, occasions)
-        std = np.hypot(norms.spread * np.sqrt(beliefs[:, 2]), norms.doubt)
+        doses = np.broadcast_to([dose, 0.0], (len(age), 2))
+        push, carry = self.pushes(doses, history.age[last], norms.spread)
+        beliefs = kalman.advance(beliefs, ahead, push, carry, self.var_innov)
+        doubt = np.hypot(norms.doubt, self.treat_std * self.obs_slope * dose)
+        std = np.hypot(norms.spread * np.sqrt(beliefs[:, 2]), doubt)
         return Forecast(self.true_score(beliefs[:, 0], age, norms), std, self.scale)
 
     def supported(self, forecast: Forecast, dose: float | Floats) -> Forecast:
@@ -152,7 +169,7 @@ class GrowthModel:
             raise RtiplanError(f"Forecast for the latest test, {last}, or later; or use smooth.")
         if not (0 < level < 1 and dose >= 0):
             raise RtiplanError("level must be between 0 and 1, and dose must be zero or more.")
-        forecast = self.supported(self.project(records.history, np.maximum(ahead, 0)), dose)
+        forecast = self.project(records.history, np.maximum(ahead, 0), dose)
         return pd.DataFrame(
             {
                 "student": latest.student.to_numpy(),

@@ -16,6 +16,7 @@ Belief = tuple[float, float, float, float, float]
 """Mean of proficiency, mean of slope, their two variances with the covariance between them."""
 
 _NOWHERE = np.empty((0, 5))
+_NONE = np.empty(0)
 
 
 class Dynamics(NamedTuple):
@@ -27,6 +28,20 @@ class Dynamics(NamedTuple):
     var_innov: float
 
 
+class Judgement(NamedTuple):
+    """The placement after each test, as evidence of proficiency under Almond's override policy.
+
+    With probability `rate` a teacher decides, and seats the student if proficiency plus
+    Normal(0, `noise`) is below `cut`. Otherwise the rule decides.
+    """
+
+    side: Floats = _NONE  # 1 if seated, -1 if not, and 0 where no decision was taken
+    agrees: Floats = _NONE  # the probability that the rule gives this placement
+    cut: Floats = _NONE  # on the scale of proficiency
+    rate: Floats = _NONE
+    noise: float = 0.0
+
+
 class Series(NamedTuple):
     """What the filter reads. Each array has one entry for each row."""
 
@@ -35,6 +50,8 @@ class Series(NamedTuple):
     push: Floats  # proficiency that treatment added over the gap
     value: Floats  # the test, on the scale of proficiency
     noise: Floats  # its error variance
+    carry: Floats = _NONE  # what treatment multiplies proficiency by over the gap; 1 if empty
+    judgement: Judgement = Judgement()  # empty where placements are ignorable
 
 
 class Scores(NamedTuple):
@@ -57,6 +74,35 @@ def _advance(belief: Belief, gap: float, push: float, var_innov: float) -> Belie
     new_cov = cov + gap * slope_var
     new_var = level_var + gap * (cov + new_cov + var_innov)
     return level + gap * slope + push, slope, new_var, new_cov, slope_var
+
+
+@njit(cache=True)
+def _stretch(belief: Belief, carry: float) -> Belief:
+    level, slope, level_var, cov, slope_var = belief
+    return carry * level, slope, carry * carry * level_var, carry * cov, slope_var
+
+
+@njit(cache=True, error_model="numpy")
+def _judge(belief: Belief, judgement: Judgement, row: int) -> tuple[Belief, float]:
+    """Return the normal belief whose moments match the exact one, and the placement's chance."""
+    level, slope, level_var, cov, slope_var = belief
+    side, rate = judgement.side[row], judgement.rate[row]
+    sharpness = 1.0 / math.sqrt(level_var + judgement.noise**2)
+    z = side * (judgement.cut[row] - level) * sharpness
+    by_rule = (1 - rate) * judgement.agrees[row]
+    if z > 6:
+        return belief, by_rule + rate
+    z = max(z, -25.0)  # beyond this the chance would underflow
+    chance = by_rule + rate * 0.5 * math.erfc(-z * math.sqrt(0.5)) + 1e-200
+    hazard = rate * math.exp(-0.5 * z * z) / (chance * math.sqrt(2 * math.pi))
+    step, shrink = -side * hazard * sharpness, hazard * (hazard + z) * sharpness**2
+    return (
+        level + level_var * step,
+        slope + cov * step,
+        level_var - level_var * level_var * shrink,
+        cov - level_var * cov * shrink,
+        slope_var - cov * cov * shrink,
+    ), chance
 
 
 @njit(cache=True, error_model="numpy")
@@ -94,6 +140,8 @@ def _sweep_forward(series: Series, dynamics: Dynamics, before: Floats, after: Fl
     for row in range(len(series.gap)):
         if series.first[row]:
             belief = _prior(dynamics)
+        if len(series.carry):
+            belief = _stretch(belief, series.carry[row])
         belief = _advance(belief, series.gap[row], series.push[row], dynamics.var_innov)
         if len(before):
             _store(before, row, belief)
@@ -103,17 +151,23 @@ def _sweep_forward(series: Series, dynamics: Dynamics, before: Floats, after: Fl
             deviance += (value - belief[0]) ** 2 / variance
             # A running product takes one logarithm for many rows.
             determinant *= 2 * math.pi * variance
-            if not 1e-100 < determinant < 1e100:
-                deviance += math.log(determinant)
-                determinant = 1.0
         belief = _observe(belief, value, noise)
+        if len(series.judgement.side) and series.judgement.side[row]:
+            belief, chance = _judge(belief, series.judgement, row)
+            if chance > 1e-50:
+                determinant /= chance * chance
+            else:
+                deviance -= 2 * math.log(chance)
+        if not 1e-100 < determinant < 1e100:
+            deviance += math.log(determinant)
+            determinant = 1.0
         if len(after):
             _store(after, row, belief)
     return -0.5 * (deviance + math.log(determinant))
 
 
 def log_likelihood(series: Series, dynamics: Dynamics) -> float:
-    """Return the log density of the tests, with the states integrated out."""
+    """Return the log density of the tests and any judged placements, states integrated out."""
     return _sweep_forward(series, dynamics, _NOWHERE, _NOWHERE)
 
 
@@ -157,6 +211,9 @@ def _sweep_back(
         gap = series.gap[row]
         d_dynamics[3] += 0.5 * (r0 * r0 - n00) * gap
         r1, n01, n11 = r1 + gap * r0, n01 + gap * n00, n11 + gap * (2 * n01 + gap * n00)
+        if len(series.carry):
+            carry = series.carry[row]
+            r0, n00, n01 = carry * r0, carry * carry * n00, carry * n01
         if series.first[row]:
             d_cov = r0 * r1 - n01
             d_dynamics[0] += r1
@@ -167,7 +224,11 @@ def _sweep_back(
 
 
 def run_smoother(series: Series, dynamics: Dynamics) -> tuple[float, Floats, Scores]:
-    """Return the log likelihood, the beliefs given all tests (rows, 5), and the score."""
+    """Return the log likelihood, the beliefs given all tests (rows, 5), and the score.
+
+    The placements must be ignorable.
+    """
+    assert not len(series.judgement.side)
     beliefs = np.empty((len(series.gap), 5))
     log_density = _sweep_forward(series, dynamics, beliefs, _NOWHERE)
     return log_density, beliefs, Scores(*_sweep_back(series, dynamics, beliefs))
@@ -186,18 +247,19 @@ def to_surprises(series: Series, before: Floats, pushes: Floats) -> None:
         carried = 0.0 if series.first[row] else 1.0
         precision = 1.0 / (before[row, 2] + series.noise[row])
         k0, k1 = before[row, 2] * precision, before[row, 3] * precision
-        gap = series.gap[row]
+        gap, carry = series.gap[row], series.carry[row] if len(series.carry) else 1.0
         for column in range(columns):
-            unseen = carried * (level[column] + gap * slope[column]) + pushes[row, column]
+            unseen = carried * (carry * level[column] + gap * slope[column]) + pushes[row, column]
             pushes[row, column] = unseen
             level[column] = unseen - k0 * unseen
             slope[column] = carried * slope[column] - k1 * unseen
 
 
 @njit(cache=True)
-def advance(beliefs: Floats, gap: Floats, var_innov: float) -> Floats:
-    """Carry each belief (rows, 5) forward by its gap, with no treatment and no test."""
+def advance(beliefs: Floats, gap: Floats, push: Floats, carry: Floats, var_innov: float) -> Floats:
+    """Carry each belief (rows, 5) forward by its gap with no test. `carry` is as in `Series`."""
     out = np.empty_like(beliefs)
     for row in range(len(beliefs)):
-        _store(out, row, _advance(_load(beliefs, row), gap[row], 0.0, var_innov))
+        belief = _stretch(_load(beliefs, row), carry[row]) if len(carry) else _load(beliefs, row)
+        _store(out, row, _advance(belief, gap[row], push[row], var_innov))
     return out
