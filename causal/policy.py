@@ -12,7 +12,15 @@ class Reads(StrEnum):
     """What a policy may look at when it places a student."""
 
     SCORE = "score"  # the latest test
+    EARLIER_SCORE = "earlier-score"  # the test before it
+    PLACEMENT = "placement"  # the tier that the student is in
     HISTORY = "history"  # every test and placement so far
+    CLASSMATES = "classmates"  # the others' records, as when students compete for seats
+    SCHOOL = "school"  # the rule differs from school to school
+    RATING = "rating"  # a teacher's view of the student that is written down
+    MONITORING = "monitoring"  # tests that only seated students take
+    MASTERY = "mastery"  # logs, kept only of seated students, that show who responds
+    LOTTERY = "lottery"  # a random draw that can send any student either way
     PROFICIENCY = "proficiency"  # a teacher's unrecorded view of the student
 
 
@@ -46,5 +54,5 @@ def unroll(reads: Set[Reads], tests: int) -> UnrolledPolicy:
             Reads.HISTORY: scores[: step + 1] + doses[:step],
             Reads.PROFICIENCY: [levels[step]],
         }
-        edges += [(source, dose) for kind in sorted(reads) for source in sources[kind]]
+        edges += [(source, dose) for kind in sorted(reads) for source in sources.get(kind, [])]
     return UnrolledPolicy(CausalGraph(edges, latent=[*levels, "slope"]), tuple(doses), scores[-1])
