@@ -1,5 +1,6 @@
 """Reading the plain long form of records."""
 
+from collections.abc import Sequence
 from datetime import date
 
 import numpy as np
@@ -23,9 +24,12 @@ _COLUMNS = ("student", "score", "time", "date", "tier", "dose", "grade", "measur
 
 
 def read_records(
-    scores: Source,
-    interventions: Source | None = None,
+    scores: Source | list[Source] | tuple[Source, ...],
+    interventions: Source | list[Source] | tuple[Source, ...] | None = None,
     *,
+    students: Sequence[Source] = (),
+    layout: Sequence[str] = (),
+    subgroups: Sequence[str] = (),
     measure: str | None = None,
     date_order: cells.DateOrder | None = None,
     year_start_month: int = 8,
@@ -35,6 +39,12 @@ def read_records(
     `measure` picks one test where the scores hold several. `date_order` settles dates such as
     03/04/2024. A school year starts on the first of `year_start_month`.
     """
+    if students or layout or subgroups:
+        raise RecordsError("Layouts, subgroups and files of students cannot be read yet.")
+    if isinstance(scores, list | tuple):
+        (scores,) = scores
+    if isinstance(interventions, list | tuple):
+        (interventions,) = interventions or (None,)
     if date_order not in (None, "day-first", "month-first"):
         raise RecordsError(f"date_order is 'day-first' or 'month-first', not {date_order!r}.")
     if year_start_month not in range(1, 13):

@@ -1,7 +1,8 @@
 """A school's records, checked and in canonical order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ class Occasions(NamedTuple):
     anchor: Floats  # the season of the test's window; its own season, outside any window
 
     def take(self, rows: np.ndarray) -> "Occasions":
-        return Occasions(*(field[rows] for field in self))
+        return Occasions(*(column[rows] for column in self))
 
 
 class History(NamedTuple):
@@ -48,18 +49,32 @@ class History(NamedTuple):
         return History(first, self.age[rows], self.score[rows], dose, occasions)
 
 
+class Input(NamedTuple):
+    """A file or table that the records were read from."""
+
+    role: str  # scores, interventions, students or layout
+    name: str  # as the account and the errors call it
+    path: Path | None = None  # a DataFrame has no path and no hash
+    sha256: str | None = None
+    layout: str | None = None
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Records:
     """What `read_records` returns.
 
     `table` has a row for each test; docs/records.md lists its columns. `set_aside` has the file,
     row and reason of every row whose score is not used. `notes` says what else to know.
+    `subgroups` has a row for each student. It stands apart from `table` so that no model reads it.
     """
 
     table: pd.DataFrame
     clock: Clock
     set_aside: pd.DataFrame
     notes: tuple[str, ...] = ()
+    subgroups: pd.DataFrame = field(default_factory=pd.DataFrame)
+    inputs: tuple[Input, ...] = ()
+    measure: str | None = None
 
     def __len__(self) -> int:
         return len(self.table)

@@ -1,0 +1,57 @@
+"""The options of every subcommand that reads records. Their names are `read_records`'s."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_OPTIONS = (
+    click.argument("scores", nargs=-1, required=True, type=_FILE),
+    click.option(
+        "--interventions",
+        multiple=True,
+        type=_FILE,
+        help="File of spells of support: student, start, end and tier. May be repeated.",
+    ),
+    click.option(
+        "--students",
+        multiple=True,
+        type=_FILE,
+        help="File of students' grades, schools or subgroups, where the scores lack them.",
+    ),
+    click.option(
+        "--layout",
+        multiple=True,
+        metavar="FILE",
+        help="TOML file that names the columns of a file of your own. Vendors' exports need none.",
+    ),
+    click.option("--measure", help="The test or subject to use, where the files have several."),
+    click.option(
+        "--subgroup",
+        "subgroups",
+        multiple=True,
+        metavar="COLUMN",
+        help="A further column to report by. It never bears on a seat. May be repeated.",
+    ),
+    click.option(
+        "--date-order",
+        type=click.Choice(["month-first", "day-first"]),
+        help="How to read dates such as 03/04/2024.",
+    ),
+    click.option(
+        "--year-start-month",
+        default=8,
+        type=click.IntRange(1, 12),
+        help="The month in which a school year starts (default 8, August).",
+    ),
+)
+
+
+def reading_options(command: _Command) -> _Command:
+    """Add SCORES and the options of reading, to be passed on as `read_records(**reading)`."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
