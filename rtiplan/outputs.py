@@ -1,10 +1,7 @@
 """Writing an analysis as report.html, roster.csv and result.json."""
 
 import json
-import os
 from collections.abc import Mapping
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -12,23 +9,21 @@ import pandas as pd
 from estimation.clock import SCHOOL_YEAR
 from rtiplan import __version__
 from rtiplan.analysis import Analysis
+from rtiplan.files import Location, csv_text, write_files
 from rtiplan.findings import findings
 from rtiplan.report import render_report
+from rtiplan.saving import fit_bytes
 
-FILES = ("report.html", "roster.csv", "result.json")
+FILES = ("report.html", "roster.csv", "result.json", "fit.npz")
 _FORECASTS = ["forecast", "chance", "shortfall"]
 
 
-def write_outputs(analysis: Analysis, folder: str | os.PathLike[str]) -> None:
-    """Write the three files. Earlier ones are replaced only once all three are complete."""
+def write_outputs(analysis: Analysis, folder: Location) -> None:
+    """Write the files. Earlier ones are replaced only once all are complete."""
     result = json.dumps(_result(analysis), indent=2, allow_nan=False, default=float) + "\n"
-    texts = (render_report(analysis), _roster_csv(analysis), result)
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder, prefix=".rtiplan-") as staging:
-        for name, text in zip(FILES, texts, strict=True):
-            Path(staging, name).write_text(text, encoding="utf-8")
-        for name in FILES:
-            Path(staging, name).replace(Path(folder, name))
+    fit = fit_bytes(analysis.effect or analysis.model)
+    contents = (render_report(analysis), _roster_csv(analysis), result, fit)
+    write_files(folder, dict(zip(FILES, contents, strict=True)))
 
 
 def _roster_csv(analysis: Analysis) -> str:
@@ -38,12 +33,8 @@ def _roster_csv(analysis: Analysis) -> str:
         roster[_FORECASTS] = None
     if not (analysis.growth_is_known and analysis.effect_is_known):
         roster[[f"{name}_with_seat" for name in _FORECASTS]] = None
-    for name in ("student", "school", "grade"):
-        # A spreadsheet would run text that starts like a formula.
-        formula = roster[name].str.startswith(("=", "+", "-", "@"))
-        roster[name] = roster[name].mask(formula, "'" + roster[name][formula])
     decimals = dict.fromkeys(roster.select_dtypes(float), 3) | {"weeks_since_test": 1}
-    return roster.round(decimals | {"latest_score": 6}).to_csv(index=False, lineterminator="\n")
+    return csv_text(roster.round(decimals | {"latest_score": 6}))
 
 
 def _result(analysis: Analysis) -> dict[str, Any]:

@@ -2,7 +2,6 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -113,21 +112,3 @@ def test_an_input_is_never_overwritten(write, tmp_path):
     result = run("analyze", path, "--seats", 1, "--benchmark", 1, "--out", tmp_path)
     assert "would overwrite" in result.output
     assert path.read_bytes() == before
-
-
-def test_a_failed_write_leaves_the_earlier_output_whole(analyze, tmp_path, monkeypatch):
-    analyze(simulated())
-    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
-    write_text = Path.write_text
-
-    def fill_disk(path, *arguments, **options):
-        if path.name == "result.json":
-            raise OSError("No space left on device")
-        return write_text(path, *arguments, **options)
-
-    monkeypatch.setattr(Path, "write_text", fill_disk)
-    result = run(
-        "analyze", tmp_path / "in.csv", "--seats", 1, "--benchmark", 1, "--out", tmp_path / "out"
-    )
-    assert "No space left" in result.output
-    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before

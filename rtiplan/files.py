@@ -1,0 +1,75 @@
+"""Writing output safely: whole or not at all, never over an input, and with text kept as text."""
+
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, TypeAlias
+
+from estimation.errors import RtiplanError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Location: TypeAlias = str | os.PathLike[str]
+
+_FORMULA = r"[\t\r]|\s*[-=+@]"
+
+
+def check_targets(folder: Location, names: Iterable[str], inputs: Iterable[Location]) -> None:
+    """Refuse a folder where these files would replace an input. Call it before long work."""
+    sources = [Path(source) for source in inputs if Path(source).exists()]
+    for target in (Path(folder, name) for name in names):
+        if target.is_dir():
+            raise RtiplanError(f"{target} is a folder, so no file can take its name.")
+        for source in sources:
+            if target.exists() and target.samefile(source):
+                raise RtiplanError(f"The output would overwrite {source}. Give another --out.")
+
+
+def write_files(
+    folder: Location, contents: Mapping[str, str | bytes], inputs: Iterable[Location] = ()
+) -> None:
+    """Write all of these files, or leave the earlier ones as they were."""
+    check_targets(folder, contents, inputs)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder, prefix=".rtiplan-") as staging:
+        moves = [
+            (Path(folder, name), Path(staging, f"new{index}"), Path(staging, f"old{index}"))
+            for index, name in enumerate(contents)
+        ]
+        for (target, new, old), content in zip(moves, contents.values(), strict=True):
+            with new.open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())  # some disks admit to being full only now
+            if target.exists():
+                shutil.copy2(target, old)
+                shutil.copymode(target, new)  # a roster that was kept private stays so
+        try:
+            for target, new, _ in moves:
+                new.replace(target)
+        except BaseException:  # an interrupt, or a file that a spreadsheet holds open
+            for target, new, old in moves:
+                if new.exists():
+                    continue
+                if old.exists():
+                    old.replace(target)
+                else:
+                    target.unlink()
+            raise
+
+
+def csv_text(table: "pd.DataFrame") -> str:
+    """Return CSV in which text that a spreadsheet would run as a formula has an apostrophe."""
+    table = table.copy()
+    for name in table.select_dtypes(exclude=["number", "bool", "datetime"]):
+        table[name] = _as_text(table[name])
+    table.columns = _as_text(table.columns.to_series())
+    return table.to_csv(index=False, lineterminator="\n")
+
+
+def _as_text(cells: "pd.Series") -> "pd.Series":
+    text = cells.astype("string")
+    return text.mask(text.str.match(_FORMULA, na=False), "'" + text)

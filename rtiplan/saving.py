@@ -1,0 +1,187 @@
+"""Saving and loading fits as a zip of JSON and NumPy arrays. docs/formats.md has the format."""
+
+import dataclasses
+import io
+import json
+import math
+import zipfile
+import zlib
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+
+import numpy as np
+import pandas as pd
+
+import rtiplan
+from estimation.errors import RtiplanError
+from rtiplan.files import Location, write_files
+
+FORMAT, VERSION = "rtiplan-fit", 1
+MAX_BYTES = 4 * 2**30
+FITS = ("GrowthModel", "Effect", "GrowthFit", "LpsFit")
+_MANIFEST = "fit.json"
+
+
+def save(fit: object, path: Location) -> None:
+    """Save a model or a fit. An earlier file is replaced only once the new one is whole."""
+    write_files(Path(path).parent, {Path(path).name: fit_bytes(fit)})
+
+
+def fit_bytes(fit: object) -> bytes:
+    """Return the file that `save` writes. The same fit gives the same bytes."""
+    if type(fit).__name__ not in FITS:
+        raise TypeError(f"save takes one of {', '.join(FITS)}, not a {type(fit).__name__}.")
+    writer = _Writer(_parts_of(type(fit)))
+    manifest = {"format": FORMAT, "version": VERSION, "rtiplan": rtiplan.__version__}
+    manifest["fit"] = writer.encode(fit)
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1))
+        for name, array in writer.arrays.items():
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def load(path: Location) -> Any:
+    """Load what `save` or `rtiplan analyze` wrote. No code in the file is ever run."""
+    with Path(path).open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _read(archive, Path(path).name)
+        except RtiplanError:
+            raise
+        except (
+            *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError),
+            *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError),
+        ) as error:
+            raise RtiplanError(
+                f"{Path(path).name} is not a fit that rtiplan saved, or it is damaged. "
+                "`rtiplan analyze` writes one as fit.npz."
+            ) from error
+
+
+def _read(archive: zipfile.ZipFile, name: str) -> Any:
+    if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+        raise RtiplanError(f"{name} holds over {MAX_BYTES >> 30} GB, the limit for a saved fit.")
+    manifest = json.loads(archive.read(_MANIFEST))
+    if manifest["format"] != FORMAT or manifest["fit"]["type"] not in FITS:
+        raise LookupError("not a fit")
+    if manifest["version"] != VERSION:
+        raise RtiplanError(
+            f"{name} is in version {manifest['version']} of the format, and this rtiplan reads "
+            f"version {VERSION}. Upgrade rtiplan."
+        )
+    parts = _parts_of(getattr(rtiplan, manifest["fit"]["type"]))
+    return _Reader(parts, archive).decode(manifest["fit"])
+
+
+def _field_names(kind: Any) -> list[str]:
+    """Return the arguments of a dataclass or a named tuple, and none for any other type."""
+    if not isinstance(kind, type):
+        return []
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind) if field.init]
+    return list(getattr(kind, "_fields", ()))
+
+
+def _parts_of(fit: type) -> dict[str, type]:
+    """Return the only classes that a file may name: the fit's, and those its fields declare."""
+    parts: dict[str, type] = {}
+    waiting: list[Any] = [fit]
+    while waiting:
+        kind = waiting.pop()
+        waiting.extend(get_args(kind))
+        if _field_names(kind) and kind.__name__ not in parts:
+            parts[kind.__name__] = kind
+            waiting.extend(get_type_hints(kind).values())
+    return parts
+
+
+@dataclasses.dataclass
+class _Writer:
+    parts: dict[str, type]
+    arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if self.parts.get(type(value).__name__) is type(value):
+            fields = {name: self.encode(getattr(value, name)) for name in _field_names(type(value))}
+            return {"type": type(value).__name__, "fields": fields}
+        match value:
+            case float() if not math.isfinite(value):
+                return {"float": str(value)}
+            case None | int() | float() | str():
+                return value
+            case list() | range():
+                return [self.encode(item) for item in value]
+            case tuple():
+                return {"tuple": self.encode(list(value))}
+            case Mapping():
+                return {"map": [self.encode(list(pair)) for pair in value.items()]}
+            case np.ndarray() if value.dtype.kind == "O":
+                return {"labels": self.encode(value.tolist())}
+            case np.ndarray():
+                self.arrays[name := f"{len(self.arrays)}.npy"] = value
+                return {"array": name}
+            case pd.Categorical():
+                labels = self.encode(value.categories.tolist())
+                return {"categories": labels, "codes": self.encode(value.codes)}
+            case pd.Index():
+                return {"index": self.encode(value.tolist()), "names": list(value.names)}
+            case pd.Series():
+                return {"series": self.encode(value.to_frame(value.name))}
+            case pd.DataFrame():
+                numbered = value.index.equals(pd.RangeIndex(len(value))) and not value.index.name
+                return {
+                    "table": [[self.encode(name), self._column(value[name])] for name in value],
+                    "rows": None if numbered else self.encode(value.index),
+                }
+            case date() if type(value) is date:
+                return {"date": value.isoformat()}
+        raise TypeError(f"A fit that holds a {type(value).__name__} cannot be saved.")
+
+    def _column(self, column: pd.Series) -> Any:
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return self.encode(column.array)
+        return self.encode(column.to_numpy())
+
+
+@dataclasses.dataclass
+class _Reader:
+    parts: dict[str, type]
+    archive: zipfile.ZipFile
+
+    def decode(self, node: Any) -> Any:
+        match node:
+            case None | int() | float() | str():
+                return node
+            case list():
+                return [self.decode(item) for item in node]
+            case {"type": kind, "fields": fields}:
+                return self.parts[kind](**{name: self.decode(fields[name]) for name in fields})
+            case {"float": text}:
+                return float(text)
+            case {"tuple": items}:
+                return tuple(self.decode(items))
+            case {"map": pairs}:
+                return dict(self.decode(pairs))
+            case {"labels": items}:
+                return np.array(self.decode(items), dtype=object)
+            case {"array": name}:
+                with self.archive.open(name) as member:
+                    return np.lib.format.read_array(member, allow_pickle=False)
+            case {"categories": labels, "codes": codes}:
+                return pd.Categorical.from_codes(self.decode(codes), self.decode(labels))
+            case {"index": labels, "names": names}:
+                return pd.Index(self.decode(labels)).set_names(names)
+            case {"series": table}:
+                return self.decode(table).iloc[:, 0]
+            case {"table": columns, "rows": rows}:
+                return pd.DataFrame(dict(self.decode(columns)), index=self.decode(rows))
+            case {"date": text}:
+                return date.fromisoformat(text)
+        raise LookupError("unknown kind of value")

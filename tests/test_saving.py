@@ -1,0 +1,99 @@
+import io
+import json
+import pickle
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rtiplan as rp
+
+
+@pytest.fixture(scope="module")
+def records():
+    school = rp.GrowthModel(obs_mean=100, obs_std=30).simulate(400, [0, 0.3, 0.6], rp.CutScore())
+    return rp.read_records(school.scores)
+
+
+@pytest.fixture(scope="module")
+def effect(records):
+    return rp.estimate_effect(records)
+
+
+@pytest.fixture
+def saved(effect, tmp_path):
+    rp.save(effect, tmp_path / "fit.npz")
+    return tmp_path / "fit.npz"
+
+
+def rewrite(path, edit=lambda manifest: None, **members):
+    with zipfile.ZipFile(path) as archive:
+        contents = {name: archive.read(name) for name in archive.namelist()}
+    manifest = json.loads(contents["fit.json"])
+    edit(manifest)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in (contents | {"fit.json": json.dumps(manifest)} | members).items():
+            archive.writestr(name, content)
+
+
+def test_a_loaded_effect_plans_the_same_roster(records, effect, saved, tmp_path):
+    loaded = rp.load(saved)
+    assert loaded.posterior.identical(effect.posterior)
+    assert loaded.route == effect.route
+    plans = [rp.plan(fit.model, records, 50, 105) for fit in (effect, loaded)]
+    pd.testing.assert_frame_equal(plans[0].roster, plans[1].roster, check_exact=True)
+    rp.save(loaded, tmp_path / "again.npz")
+    assert (tmp_path / "again.npz").read_bytes() == saved.read_bytes()
+
+
+def test_a_model_comes_back_equal(tmp_path):
+    model = rp.GrowthModel(obs_mean=0.1, tier3_eff=1 / 3, scale=rp.ScoreScale([0, 1, 2], [0, 2, 3]))
+    rp.save(model, tmp_path / "model.npz")
+    assert rp.load(tmp_path / "model.npz") == model
+
+
+def test_the_file_opens_without_rtiplan(effect, saved):
+    with np.load(saved, allow_pickle=False) as archive:
+        manifest = json.loads(archive["fit.json"])
+        draws = dict(manifest["fit"]["fields"]["draws"]["map"])
+        assert archive[draws["effect"]["array"]].mean() == effect.mean
+    assert (manifest["format"], manifest["version"]) == ("rtiplan-fit", 1)
+
+
+def test_a_later_version_asks_for_an_upgrade(saved):
+    rewrite(saved, lambda manifest: manifest.update(version=2))
+    with pytest.raises(rp.RtiplanError, match=r"version 2 .* Upgrade"):
+        rp.load(saved)
+
+
+@pytest.mark.parametrize("kind", ["save", "ClassroomEnv", "os.system"])
+def test_a_file_can_name_only_the_parts_of_a_fit(saved, kind):
+    rewrite(saved, lambda manifest: manifest["fit"]["fields"]["model"].update(type=kind))
+    with pytest.raises(rp.RtiplanError, match="not a fit"):
+        rp.load(saved)
+
+
+def test_pickles_are_refused(saved):
+    buffer = io.BytesIO()
+    np.save(buffer, np.array([{}], dtype=object), allow_pickle=True)
+    rewrite(saved, **{"0.npy": buffer.getvalue()})
+    with pytest.raises(rp.RtiplanError, match="not a fit"):
+        rp.load(saved)
+    saved.write_bytes(pickle.dumps(rp.GrowthModel()))
+    with pytest.raises(rp.RtiplanError, match="not a fit"):
+        rp.load(saved)
+
+
+def test_a_damaged_file_is_refused_or_gives_the_same_fit(effect, saved):
+    whole, rng = saved.read_bytes(), np.random.default_rng(0)
+    for place in [*rng.integers(len(whole), size=40), *range(-400, 0, 7)]:
+        flipped = bytearray(whole)
+        flipped[place] ^= 0xFF
+        for damaged in (flipped, whole[:place]):
+            saved.write_bytes(damaged)
+            try:
+                loaded = rp.load(saved)
+            except rp.RtiplanError:
+                continue
+            assert loaded.interval() == effect.interval()
