@@ -1,0 +1,1 @@
+"""The Stan engine: `toolchain` installs and finds CmdStan, `programs` compiles, `nuts` samples."""

@@ -1,0 +1,49 @@
+"""The one standard of convergence that every sampler, native or Stan, must meet."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from estimation.arrays import Floats
+from estimation.errors import ConvergenceError
+
+MAX_RHAT, MIN_ESS = 1.01, 400
+
+
+class Diagnosis(NamedTuple):
+    """The largest R-hat, the smallest bulk effective size, and the variable that has that size."""
+
+    rhat: float
+    ess: float
+    slowest: str
+
+    @property
+    def converged(self) -> bool:
+        return self.rhat <= MAX_RHAT and self.ess >= MIN_ESS
+
+    def error(self, advice: str) -> ConvergenceError:
+        """Return the error to raise once a sampler gives up."""
+        return ConvergenceError(
+            f"The sampler did not converge (R-hat {self.rhat:.4g}, and an effective size of "
+            f"{self.ess:.0f} for {self.slowest}). {advice}"
+        )
+
+
+def diagnose(draws: Mapping[str, Floats]) -> Diagnosis:
+    """Diagnose draws shaped (chain, draw, ...). An element that is constant counts as fixed."""
+    rhat, sizes = 0.0, {}
+    for name, values in draws.items():
+        elements = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
+        if not np.isfinite(elements).all():
+            return Diagnosis(np.inf, 0.0, name)
+        elements = elements[np.ptp(elements, axis=(1, 2)) > 0]
+        if len(elements):
+            with np.errstate(all="ignore"):  # chains that never move divide by zero
+                rhat = max(rhat, np.nan_to_num(array_stats.rhat(elements), nan=np.inf).max())
+                sizes[name] = np.nan_to_num(array_stats.ess(elements)).min()
+    if not sizes:
+        return Diagnosis(np.inf, 0.0, "every variable")
+    slowest = min(sizes, key=sizes.__getitem__)
+    return Diagnosis(float(rhat), float(sizes[slowest]), slowest)
