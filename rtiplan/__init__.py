@@ -24,4 +24,8 @@ def __dir__() -> list[str]:
     return __all__
 
 
-gymnasium.register("rtiplan/Classroom-v0", entry_point="rtiplan.classroom:ClassroomEnv")
+gymnasium.register(
+    "rtiplan/Classroom-v0",
+    entry_point="rtiplan.classroom:ClassroomEnv",
+    vector_entry_point="rtiplan.classroom:ClassroomVectorEnv",
+)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from stan_fixtures import cmdstan  # noqa: F401
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
