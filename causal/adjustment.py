@@ -1,72 +1,124 @@
-"""The complete adjustment criterion, for sets of exposures and outcomes."""
+"""The complete adjustment criterion, for sets of exposures and outcomes.
 
-from collections.abc import Iterable, Iterator, Set
-from itertools import combinations
+It is Shpitser, VanderWeele and Robins's (2010), in van der Zander, Liśkiewicz and Textor's form.
+"""
 
-import networkx as nx
+from collections.abc import Iterator
 
-from causal.graph import CausalGraph, Node, ancestors, descendants, ordered
+from causal.answers import Answer, no, yes
+from causal.dag import Mask, Separation
+from causal.graph import CausalGraph, Node, Nodes
+
+
+class _Question:
+    """The graph less the first edge of each causal path, and what may be adjusted for."""
+
+    def __init__(self, graph: CausalGraph, exposures: Nodes | None, outcomes: Nodes | None) -> None:
+        self.graph = graph
+        self.causes, self.effects = causes, effects = graph.query(exposures, outcomes)
+        self.forward = forward = graph.bits.without(heads=causes)
+        self.causal = forward.descendants(causes) & forward.ancestors(effects) & ~causes
+        self.forbidden = forward.descendants(self.causal) | causes | effects
+        self.allowed = graph.seen & ~self.forbidden
+        self.backdoor = graph.bits.without(causes, self.causal)
+
+    def task(self, given: Mask = 0) -> Separation:
+        return Separation(self.backdoor, self.causes, self.effects, given)
+
+    def found(self, covariates: Mask, remark: str = "") -> Answer:
+        reason = f"Adjusting for {self.graph.spell(covariates)} closes every backdoor path."
+        if not covariates:
+            reason = "No backdoor path is open, so no adjustment is needed."
+        return yes(self.graph, covariates, reason + remark)
+
+    def none_exists(self) -> Answer:
+        task = self.task()
+        record = task.missing(self.allowed, self.graph.hidden & ~self.forbidden)
+        cure = "Nothing that could be recorded would close it."
+        if self.causes.bit_count() > 1:
+            cure += " `identify` tries a set for each exposure in turn."
+        fault = "No adjustment set closes this path"
+        return no(self.graph, fault, task.open_path(self.allowed), record, otherwise=cure)
+
+    def holds_forbidden(self, given: Mask) -> Answer:
+        graph, bad = self.graph, given & self.forbidden
+        cure = f"Leave out {graph.spell(bad)}."
+        if bad & (self.causes | self.effects):
+            return no(graph, "An exposure or outcome cannot be adjusted for", [], otherwise=cure)
+        onward = self.forward.open_path(self.causal, bad, directed=True)
+        inward = self.forward.open_path(self.causes, 1 << onward[0], directed=True)
+        fault = "The set holds a node that is on a causal path, or descends from one"
+        return no(graph, fault, inward + onward[1:], otherwise=cure, blame=-1)
+
+
+def check_adjustment(
+    graph: CausalGraph,
+    exposures: Nodes | None = None,
+    outcomes: Nodes | None = None,
+    covariates: Nodes | None = None,
+) -> Answer:
+    """Say whether adjusting for `covariates` gives the effect, and if not, why."""
+    question = _Question(graph, exposures, outcomes)
+    given = graph.mask(graph.adjusted if covariates is None else covariates)
+    if given & question.forbidden:
+        return question.holds_forbidden(given)
+    task = question.task(given)
+    if task.nearest(0) is not None:
+        if unseen := given & graph.hidden:
+            return no(graph, "The set holds a latent node", [], unseen)
+        return question.found(given)
+    record = task.nearest(question.allowed) or task.nearest(~question.forbidden)
+    if record is None and question.task().nearest(question.allowed) is None:
+        return question.none_exists()
+    record = record | given & graph.hidden if record else 0
+    cure = "Adding to the set cannot close it. `find_adjustment` gives a set that works."
+    return no(graph, "The set leaves this path open", task.open_path(), record, otherwise=cure)
 
 
 def is_adjustment_set(
-    graph: CausalGraph,
-    exposures: Iterable[Node],
-    outcomes: Iterable[Node],
-    covariates: Iterable[Node],
+    graph: CausalGraph, exposures: Nodes, outcomes: Nodes, covariates: Nodes
 ) -> bool:
     """Say whether adjusting for `covariates` gives the effect of `exposures` on `outcomes`."""
-    causes, effects = graph.query(exposures, outcomes)
-    given = set(graph.known(covariates))
-    backdoor, allowed = _backdoor_graph(graph, causes, effects)
-    return given <= allowed and nx.is_d_separator(backdoor, set(causes), set(effects), given)
+    question, given = _Question(graph, exposures, outcomes), graph.mask(covariates)
+    return not given & ~question.allowed and question.task(given).nearest(0) is not None
+
+
+def find_adjustment(
+    graph: CausalGraph, exposures: Nodes | None = None, outcomes: Nodes | None = None
+) -> Answer:
+    """Find the minimal adjustment set that is nearest the exposures, in linear time."""
+    question = _Question(graph, exposures, outcomes)
+    covariates = question.task().nearest(question.allowed)
+    return question.none_exists() if covariates is None else question.found(covariates)
 
 
 def adjustment_sets(
-    graph: CausalGraph, exposures: Iterable[Node], outcomes: Iterable[Node]
+    graph: CausalGraph, exposures: Nodes | None = None, outcomes: Nodes | None = None
 ) -> Iterator[frozenset[Node]]:
     """Yield every minimal adjustment set, lazily. Nothing is yielded where there is none."""
-    causes, effects = graph.query(exposures, outcomes)
-    backdoor, allowed = _backdoor_graph(graph, causes, effects)
-    moral = nx.moral_graph(backdoor.subgraph(ancestors(backdoor, causes + effects)))
-    source, sink = object(), object()
-    moral.add_edges_from([(source, node) for node in causes] + [(sink, node) for node in effects])
-    # A node that may not be adjusted for can never block, so its neighbours are joined.
-    for node in set(moral) - allowed - {source, sink}:
-        moral.add_edges_from(combinations(list(moral[node]), 2))
-        moral.remove_node(node)
-    return _minimal_separators(moral, source, sink)
+    question = _Question(graph, exposures, outcomes)
+    return map(graph.unmask, question.task().every_minimal(question.allowed))
 
 
-def _backdoor_graph(
-    graph: CausalGraph, causes: list[Node], effects: list[Node]
-) -> tuple[nx.DiGraph, Set[Node]]:
-    """Return the graph less the first edge of each causal path, and what may be adjusted for."""
-    forward = graph.dag.copy()
-    forward.remove_edges_from(graph.dag.in_edges(causes))
-    on_causal_path = (descendants(forward, causes) & ancestors(forward, effects)) - set(causes)
-    backdoor = graph.dag.copy()
-    backdoor.remove_edges_from((cause, node) for cause in causes for node in on_causal_path)
-    forbidden = descendants(forward, on_causal_path) | {*causes, *effects}
-    return backdoor, graph.observed - forbidden
+def optimal_adjustment(
+    graph: CausalGraph, exposures: Nodes | None = None, outcomes: Nodes | None = None
+) -> Answer:
+    """Find the adjustment set that gives the most precise estimate.
 
-
-def _minimal_separators(graph: nx.Graph, source: Node, sink: Node) -> Iterator[frozenset[Node]]:
-    """Takata's search: grow the source's side by one node, or keep that node off it for good."""
-    if graph.has_edge(source, sink):
-        return
-
-    def side(node: Node, removed: Set[Node]) -> set[Node]:
-        return nx.node_connected_component(nx.restricted_view(graph, removed, []), node)
-
-    stack: list[tuple[set[Node], set[Node]]] = [({source}, set(graph[sink]))]
-    while stack:
-        near, kept_off = stack.pop()
-        separator = nx.node_boundary(graph, side(sink, nx.node_boundary(graph, near)))
-        near = side(source, separator)
-        if near & kept_off:
-            continue
-        if movable := separator - kept_off:
-            node = ordered(movable)[0]
-            stack += [(near | {node}, kept_off), (near, kept_off | {node})]
-        else:
-            yield frozenset(separator)
+    Without latent nodes it is Henckel, Perković and Maathuis's (2022) O-set. With them, no set
+    need be best for every distribution; this one is as good as any set of ancestors of the
+    exposures and outcomes.
+    """
+    question = _Question(graph, exposures, outcomes)
+    task, backdoor, allowed = question.task(), question.backdoor, question.allowed
+    if task.nearest(allowed) is None:
+        return question.none_exists()
+    nearest = allowed & backdoor.moral_reach(question.effects, allowed, task.relevant)
+    # What says nothing more about the exposures costs no precision, and may explain the outcomes.
+    useful = allowed & ~backdoor.connected(question.causes, nearest)
+    within = backdoor.ancestors(task.relevant | useful)
+    covariates = useful & backdoor.moral_reach(question.effects, useful, within)
+    rivals = "set"
+    if allowed & ~task.relevant and (graph.hidden or question.effects & ~question.causal):
+        rivals = "set of ancestors of the exposures and outcomes"
+    return question.found(covariates, f" No {rivals} gives a more precise estimate.")

@@ -1,14 +1,27 @@
 """A causal diagram with latent nodes and bidirected edges."""
 
-from collections import deque
-from collections.abc import Hashable, Iterable, Set
+from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass
-from itertools import pairwise
+from difflib import get_close_matches
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
+from causal.dag import Dag, Mask, members
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 Node = Hashable
 Edge = tuple[Node, Node]
+Nodes = Iterable[Node] | Node
+Point = tuple[float, float]
+MARKS = ("latent", "exposures", "outcomes", "adjusted")
+
+
+class GraphError(ValueError):
+    """A graph, or a question about one, is malformed; the message says how."""
 
 
 @dataclass(frozen=True)
@@ -19,106 +32,202 @@ class Confounder:
     right: Node
 
     def __str__(self) -> str:
-        return f"(common cause of {self.left} and {self.right})"
+        return f"the common cause of {self.left} and {self.right}"
 
 
 class CausalGraph:
     """A directed acyclic graph of causes.
 
     `bidirected` pairs share an unmeasured cause. `latent` nodes cannot be adjusted for.
-    `nodes` adds any that have no edge.
+    `nodes` adds any that have no edge. `exposures`, `outcomes` and `adjusted` mark the question
+    to ask by default. `positions` places nodes in a drawing, with y growing downwards.
     """
 
     def __init__(
         self,
         edges: Iterable[Edge],
         bidirected: Iterable[Edge] = (),
-        latent: Iterable[Node] = (),
+        latent: Nodes = (),
         nodes: Iterable[Node] = (),
+        *,
+        exposures: Nodes = (),
+        outcomes: Nodes = (),
+        adjusted: Nodes = (),
+        positions: Mapping[Node, Point] | None = None,
     ) -> None:
-        self.edges = tuple((cause, effect) for cause, effect in edges)
-        self.bidirected = tuple((left, right) for left, right in bidirected)
-        dag = nx.DiGraph(self.edges)
-        dag.add_nodes_from(nodes)
-        for pair in self.bidirected:
-            dag.add_edges_from((Confounder(*pair), end) for end in pair)
+        self.edges = _pairs(edges)
+        self.bidirected = tuple({frozenset(pair): pair for pair in _pairs(bidirected)}.values())
+        dag = nx.DiGraph()
+        dag.add_nodes_from(_listed(nodes))
+        dag.add_edges_from(self.edges)
+        for left, right in self.bidirected:
+            if left == right:
+                raise GraphError(f"A bidirected edge joins {left!r} to itself.")
+            dag.add_edges_from((Confounder(left, right), end) for end in (left, right))
         if not nx.is_directed_acyclic_graph(dag):
             cycle = [str(cause) for cause, _ in nx.find_cycle(dag)]
-            raise ValueError(f"The graph has a cycle: {' -> '.join([*cycle, cycle[0]])}.")
+            raise GraphError(f"The graph has a cycle: {' -> '.join([*cycle, cycle[0]])}.")
         self.dag = nx.freeze(dag)
+        # Ties are settled by the order of entry, which neither names nor the hash seed affect.
+        self._order = list(dag)
+        self._index = {node: index for index, node in enumerate(dag)}
         self.nodes = frozenset(node for node in dag if not isinstance(node, Confounder))
         self.latent = frozenset(self.known(latent))
         self.observed = self.nodes - self.latent
+        self.exposures, self.outcomes, self.adjusted = (
+            tuple(self.known(marked)) for marked in (exposures, outcomes, adjusted)
+        )
+        self.positions = dict(positions or {})
+        self.known(list(self.positions))
 
     def __repr__(self) -> str:
-        return (
-            f"CausalGraph({list(self.edges)}, bidirected={list(self.bidirected)}, "
-            f"latent={ordered(self.latent)})"
-        )
+        parts = {"bidirected": list(self.bidirected)}
+        parts |= {mark: self.ordered(getattr(self, mark)) for mark in MARKS}  # type: ignore[misc]
+        options = "".join(f", {name}={value}" for name, value in parts.items() if value)
+        return f"CausalGraph({list(self.edges)}{options})"
 
-    def known(self, nodes: Iterable[Node]) -> list[Node]:
-        """Return `nodes` as a list, having checked that the graph holds each."""
-        listed: list[Node] = [nodes] if isinstance(nodes, str) else list(dict.fromkeys(nodes))
+    def _key(self) -> tuple[frozenset, ...]:
+        marks = (getattr(self, mark) for mark in MARKS)
+        parts = self.nodes, self.edges, map(frozenset, self.bidirected), *marks
+        return tuple(map(frozenset, parts))  # type: ignore[arg-type]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CausalGraph) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    @staticmethod
+    def from_dagitty(text: str) -> "CausalGraph":
+        """Read dagitty's model code, such as `dag { X [exposure] X -> Y }`."""
+        from causal.dagitty import read_dagitty
+
+        return read_dagitty(text)
+
+    def to_dagitty(self) -> str:
+        """Write dagitty's model code. Names become text."""
+        from causal.dagitty import write_dagitty
+
+        return write_dagitty(self)
+
+    @staticmethod
+    def from_networkx(graph: nx.DiGraph) -> "CausalGraph":
+        """Read a directed graph, with the marks of `to_networkx`, of pgmpy or of DoWhy."""
+        from causal.convert import read_networkx
+
+        return read_networkx(graph)
+
+    def to_networkx(self) -> nx.DiGraph:
+        """Return a graph with the marks as attributes, and a node for each bidirected edge."""
+        from causal.convert import write_networkx
+
+        return write_networkx(self)
+
+    @staticmethod
+    def from_pgmpy(graph: Any) -> "CausalGraph":
+        """Read pgmpy's DAG, ADMG or Bayesian network, with its roles."""
+        return CausalGraph.from_networkx(graph)
+
+    def to_pgmpy(self) -> Any:
+        """Return pgmpy's DAG, with the marks as roles, and a node for each bidirected edge."""
+        from causal.convert import write_pgmpy
+
+        return write_pgmpy(self)
+
+    def draw(self, path: Iterable[Node] = (), labels: Mapping[Node, str] | None = None) -> "Figure":
+        """Return a Matplotlib figure, with `path` in bold and `labels` in place of names."""
+        from causal.drawing import draw
+
+        return draw(self, self.known(path), labels or {})
+
+    def known(self, nodes: Nodes) -> list[Node]:
+        """Return one node or several as a list, having checked that the graph holds each."""
+        if isinstance(nodes, Hashable) and nodes in self.nodes:
+            return [nodes]
+        listed = _listed(nodes)
         for node in listed:
-            if node not in self.nodes:
-                raise ValueError(f"The graph has no node {node!r}. It has {ordered(self.nodes)}.")
-        return listed
+            if not isinstance(node, Hashable) or node not in self.nodes:
+                names = [str(name) for name in self.ordered(self.nodes)]
+                close = get_close_matches(str(node), names, n=1)
+                hint = f"Did you mean {close[0]}?" if close else f"It has {spell(names)}."
+                raise GraphError(f"The graph has no node {node!r}. {hint}")
+        return self.ordered(listed) if isinstance(nodes, Set) else list(dict.fromkeys(listed))
 
-    def query(
-        self, exposures: Iterable[Node], outcomes: Iterable[Node]
-    ) -> tuple[list[Node], list[Node]]:
-        """Return the two sides of a causal question, checked."""
-        causes, effects = self.known(exposures), self.known(outcomes)
+    def query(self, exposures: Nodes | None, outcomes: Nodes | None) -> tuple[Mask, Mask]:
+        """Return the two sides of a causal question, checked. The marks are the default."""
+        causes = self.mask(self.exposures if exposures is None else exposures)
+        effects = self.mask(self.outcomes if outcomes is None else outcomes)
         if not causes or not effects:
-            raise ValueError("Name at least one exposure and one outcome.")
-        if both := set(causes) & set(effects):
-            raise ValueError(f"{ordered(both)} cannot be both exposure and outcome.")
+            raise GraphError("Name at least one exposure and one outcome.")
+        if both := causes & effects:
+            raise GraphError(f"{self.spell(both)} cannot be both exposure and outcome.")
         return causes, effects
 
+    def ordered(self, nodes: Iterable[Node]) -> list[Node]:
+        """Sort nodes as they entered the graph."""
+        return sorted(nodes, key=self._index.__getitem__)
 
-def ordered(nodes: Iterable[Node]) -> list[Node]:
-    """Sort nodes of any type, so that no answer depends on the hash seed."""
-    return sorted(nodes, key=repr)
+    @cached_property
+    def bits(self) -> Dag:
+        """The graph in the form that the searches use."""
+        parents, children = [0] * len(self._order), [0] * len(self._order)
+        for head, causes in enumerate(self.dag.pred.values()):
+            for tail in map(self._index.__getitem__, causes):
+                parents[head] |= 1 << tail
+                children[tail] |= 1 << head
+        return Dag(parents, children)
 
+    @cached_property
+    def seen(self) -> Mask:
+        """The observed nodes."""
+        return sum(1 << self._index[node] for node in self.observed)
 
-def ancestors(dag: nx.DiGraph, nodes: Iterable[Node]) -> set[Node]:
-    """Return `nodes` with all their ancestors."""
-    return descendants(dag.reverse(copy=False), nodes)
+    @property
+    def hidden(self) -> Mask:
+        """The latent nodes, and the common causes behind bidirected edges."""
+        return (1 << len(self._order)) - 1 - self.seen
 
+    def mask(self, nodes: Nodes) -> Mask:
+        return sum(1 << self._index[node] for node in self.known(nodes))
 
-def descendants(dag: nx.DiGraph, nodes: Iterable[Node]) -> set[Node]:
-    """Return `nodes` with all their descendants."""
-    return {node for layer in nx.bfs_layers(dag, list(nodes)) for node in layer}
+    def named(self, indices: Iterable[int]) -> list[Node]:
+        return [self._order[index] for index in indices]
 
+    def unmask(self, mask: Mask) -> frozenset[Node]:
+        return frozenset(self.named(members(mask)))
 
-def open_path(
-    dag: nx.DiGraph, source: Node, targets: Set[Node], given: Set[Node]
-) -> list[Node] | None:
-    """Return a shortest path from `source` to a target that `given` leaves open, if one exists."""
-    opens_collider = ancestors(dag, given)
-    # A state is a node and whether the path reached it along an arrow's direction.
-    start = (source, False)
-    came_from = {start: start}
-    queue = deque([start])
-    while queue:
-        state = node, at_arrowhead = queue.popleft()
-        if node in targets:
-            path = [node]
-            while state != start:
-                state = came_from[state]
-                path.append(state[0])
-            return path[::-1]
-        steps = [] if node in given else [(child, True) for child in ordered(dag.succ[node])]
-        if (node in opens_collider) if at_arrowhead else (node not in given):
-            steps += [(parent, False) for parent in ordered(dag.pred[node])]
-        for step in steps:
-            if step not in came_from:
-                came_from[step] = state
-                queue.append(step)
-    return None
+    def spell(self, mask: Mask) -> str:
+        return spell(self.named(members(mask)))
 
 
-def spell_path(dag: nx.DiGraph, path: list[Node]) -> str:
-    """Write a path with its arrows, such as `X <- U -> Y`."""
-    steps = (f" {'->' if dag.has_edge(a, b) else '<-'} {b}" for a, b in pairwise(path))
-    return str(path[0]) + "".join(steps)
+def spell(nodes: Iterable[Node], most: int = 8) -> str:
+    """Write a list of nodes for a sentence."""
+    names = [str(node) for node in nodes] or ["nothing"]
+    if len(names) > most:
+        names[most - 1 :] = [f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _listed(items: Any) -> list[Any]:
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        return [items]
+    return sorted(items, key=repr) if isinstance(items, set | frozenset) else list(items)
+
+
+def _pairs(edges: Iterable[Edge]) -> tuple[Edge, ...]:
+    if isinstance(edges, str | nx.Graph | dict):
+        raise GraphError(
+            "Give the edges as pairs, such as [('X', 'Y')]. For dagitty's text or another "
+            "library's graph, use CausalGraph.from_dagitty, from_networkx or from_pgmpy."
+        )
+    pairs: dict[Edge, None] = {}
+    for edge in _listed(edges):
+        try:
+            # A string or a set would unpack, but not into what was meant.
+            tail, head = (None, None) if isinstance(edge, str | set | frozenset) else edge
+            pairs[tail, head] = None
+        except (TypeError, ValueError):
+            tail = head = None
+        if tail is None or head is None:
+            raise GraphError(f"An edge is a pair of nodes, such as ('X', 'Y'), not {edge!r}.")
+    return tuple(pairs)

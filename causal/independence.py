@@ -1,0 +1,42 @@
+"""d-separation, and the independences by which a graph can be tested."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+from causal.answers import Answer, no, yes
+from causal.dag import Separation, members
+from causal.graph import CausalGraph, GraphError, Node, Nodes, spell
+
+
+class Independence(NamedTuple):
+    """`left` says nothing about `right` once `given` is known."""
+
+    left: Node
+    right: Node
+    given: tuple[Node, ...]
+
+    def __str__(self) -> str:
+        given = f" given {spell(self.given, len(self.given))}" if self.given else ""
+        return f"{self.left} is independent of {self.right}{given}"
+
+
+def check_separation(graph: CausalGraph, left: Nodes, right: Nodes, given: Nodes = ()) -> Answer:
+    """Say whether `given` d-separates `left` from `right`."""
+    (sources, targets), known = graph.query(left, right), graph.mask(given)
+    if both := known & (sources | targets):
+        raise GraphError(f"{graph.spell(both)} cannot be both given and asked about.")
+    task = Separation(graph.bits, sources, targets, known)
+    if task.nearest(0) is not None:
+        return yes(graph, known, f"Given {graph.spell(known)}, every path is closed.")
+    record = task.nearest(graph.seen) or task.nearest(graph.seen | graph.hidden) or 0
+    return no(graph, "This path is open", task.open_path(), record)
+
+
+def implied_independences(graph: CausalGraph) -> Iterator[Independence]:
+    """Yield each pair of observed nodes that others separate, with a minimal set that does."""
+    for left, right in combinations(members(graph.seen), 2):
+        given = Separation(graph.bits, 1 << right, 1 << left).nearest(graph.seen)
+        if given is not None:
+            one, other, *rest = graph.named([left, right, *members(given)])
+            yield Independence(one, other, tuple(rest))

@@ -1,0 +1,240 @@
+"""The verdict on a policy or a graph: the backdoor, the overlap, and the routes that remain."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, overload
+
+from causal.adjustment import check_adjustment, find_adjustment, optimal_adjustment
+from causal.detours import front_door, instruments
+from causal.graph import CausalGraph, GraphError, Node, Nodes, spell
+from causal.policy import Reads, by_school, unroll
+from causal.sequential import Identification, PolicyInputs, identify_plan
+
+
+class Overlap(StrEnum):
+    """Where students who are alike on the record get different placements."""
+
+    EVERYWHERE = "everywhere"
+    BY_JUDGEMENT = "by judgement"
+    AT_THE_CUT = "at the cut"
+    NONE = "none"
+    UNKNOWN = "unknown"
+
+
+_OVERLAP = {
+    Overlap.EVERYWHERE: "Chance can send any student either way.",
+    Overlap.BY_JUDGEMENT: "Students with the same record go either way, but only because of "
+    "something unrecorded, and seldom far from a cut.",
+    Overlap.AT_THE_CUT: "The record fixes each placement, so away from the cut no seated student "
+    "has an unseated match.",
+    Overlap.NONE: "No seated student has an unseated match.",
+    Overlap.UNKNOWN: "A graph cannot show it. Check that each exposure varies at every value of "
+    "its covariates, which under a strict rule it does not.",
+}
+# What can put students in order, and so have a cut.
+_RANKED = {Reads.SCORE, Reads.EARLIER_SCORE, Reads.HISTORY, Reads.RATING}
+_STEPS_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether an effect is identified, in three parts.
+
+    `backdoor` is the sequential criterion's answer, `overlap` says where a comparison exists, and
+    `routes` says of each way to an estimate that remains what it gives and what it assumes.
+    """
+
+    identified: bool
+    summary: str
+    explanation: str
+    graph: CausalGraph | None = None  # None where records hold no comparison to identify
+    backdoor: Identification | None = None
+    overlap: Overlap = Overlap.NONE
+    routes: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def open_path(self) -> tuple[Node, ...]:
+        """The backdoor path that stays open; empty if none does."""
+        return () if self.backdoor is None else self.backdoor.open_path
+
+    def __bool__(self) -> bool:
+        return self.identified
+
+    def __str__(self) -> str:
+        lines = [f"{self.summary} {self.explanation}"]
+        if (backdoor := self.backdoor) is not None:
+            lines += ["", f"Backdoor: {'closed' if backdoor else 'open'}. {backdoor.reason}"]
+            if backdoor and self.graph:
+                steps = zip(backdoor.actions, backdoor.covariates[:_STEPS_SHOWN], strict=False)
+                lines += [
+                    f"  {action}: {'add' if step else 'adjust for'} "
+                    f"{spell(self.graph.ordered(added), most=50)}"
+                    for step, (action, added) in enumerate(steps)
+                ]
+                if (more := len(backdoor.actions) - _STEPS_SHOWN) > 0:
+                    lines.append(f"  and so on, for {more} more")
+            lines.append(f"Overlap: {self.overlap}. {_OVERLAP[self.overlap]}")
+            lines.append("Routes:" if self.routes else "Routes: none.")
+            lines += [f"  {name}: {text}" for name, text in self.routes.items()]
+        return "\n".join(lines)
+
+
+@overload
+def identify(  # type: ignore[overload-overlap]
+    graph: CausalGraph,
+    actions: Nodes | None = None,
+    outcomes: Nodes | None = None,
+    policy_inputs: PolicyInputs | None = None,
+) -> Identification: ...
+@overload
+def identify(graph: object, *, tests: int = 3) -> Verdict: ...
+def identify(
+    graph: object,
+    actions: Nodes | None = None,
+    outcomes: Nodes | None = None,
+    policy_inputs: PolicyInputs | None = None,
+    *,
+    tests: int = 3,
+) -> Identification | Verdict:
+    """Say whether an effect is identified, in a graph or under a tier policy.
+
+    For a graph, check the effect of `actions`, given in time order, on `outcomes`. The plan is
+    fixed, unless `policy_inputs` names the nodes that it reads to choose an action.
+
+    In place of the graph, pass anything with `reads`, a set of `Reads`, a policy's name, or a dict
+    of these by school. That gives the `Verdict` on its graph over `tests` tests.
+    """
+    if isinstance(graph, CausalGraph):
+        return identify_plan(graph, actions, outcomes, policy_inputs)
+    if not (actions is None and outcomes is None and policy_inputs is None):
+        raise GraphError(f"Actions and outcomes need a CausalGraph, not a {type(graph).__name__}.")
+    return policy_verdict(graph, tests)
+
+
+def policy_verdict(policy: Any, tests: int) -> Verdict:
+    unrolled, schools = unroll(policy, tests), by_school(policy)
+    backdoor = unrolled.identify()
+    overlaps = {_overlap(reads) for reads in schools.values()} - {Overlap.NONE}
+    # A mix overlaps as little as its strictest school.
+    overlap = max(overlaps, key=list(Overlap).index, default=Overlap.NONE)
+    routes = {}
+    if overlap == Overlap.NONE:
+        summary = "The effect is not identified: the policy leaves no comparison."
+        explanation = "It treats all of a school's students alike, unless it also reads a lottery."
+    elif backdoor:
+        routes = _closed_routes(unrolled.reads, overlap)
+        summary = "The effect is identified."
+        explanation = "Only chance and what is on record choose the students."
+        if overlap == Overlap.AT_THE_CUT:
+            summary = "The effect is identified at the cut."
+            explanation = "Only what is on record chooses the students. Elsewhere it takes a model."
+    else:
+        routes = _open_routes(schools)
+        overlap = Overlap.BY_JUDGEMENT if overlap == Overlap.AT_THE_CUT else overlap
+        summary = "The effect is not identified by adjustment."
+        explanation = "What teachers know of a child drives both the seat and later scores."
+    identified = bool(backdoor) and overlap != Overlap.NONE
+    return Verdict(identified, summary, explanation, unrolled.graph, backdoor, overlap, routes)
+
+
+def _overlap(reads: frozenset[Reads]) -> Overlap:
+    if Reads.LOTTERY in reads:
+        return Overlap.EVERYWHERE
+    if Reads.PROFICIENCY in reads:
+        return Overlap.BY_JUDGEMENT
+    return Overlap.AT_THE_CUT if reads & _RANKED else Overlap.NONE
+
+
+def _closed_routes(reads: frozenset[Reads], overlap: Overlap) -> dict[str, str]:
+    routes = {}
+    if overlap == Overlap.EVERYWHERE:
+        routes["adjustment"] = (
+            "Compare the seated with the unseated, given each step's covariates. It needs no model "
+            "of growth."
+        )
+    if reads & _RANKED:
+        moving = " The cut moves from place to place, which widens that band."
+        routes["discontinuity"] = (
+            "Compare students just either side of the cut. It gives the effect for those near it."
+            + moving * bool(reads & {Reads.CLASSMATES, Reads.SCHOOL})
+        )
+    routes["growth model"] = (
+        "Fit growth to all that the policy reads, and ignore how it chose. It gives the effect for "
+        "every student, if the model is right."
+    )
+    if overlap == Overlap.AT_THE_CUT:
+        routes["bounds"] = "Away from the cut, a limit on how the effect varies gives a range."
+    return routes
+
+
+def _open_routes(schools: dict[Node, frozenset[Reads]]) -> dict[str, str]:
+    routes, reads = {}, frozenset[Reads]().union(*schools.values())
+    sound = (Overlap.EVERYWHERE, Overlap.AT_THE_CUT)
+    if kept := [
+        school
+        for school, its in schools.items()
+        if Reads.PROFICIENCY not in its and _overlap(its) in sound
+    ]:
+        routes["fewer schools"] = f"The effect is identified in {spell(kept)}, taken alone."
+    if Reads.LOTTERY in reads:
+        routes["instrument"] = (
+            "Use the recorded draw as an instrument. It gives the effect for those whom it decides."
+        )
+    if reads & _RANKED:
+        routes["discontinuity"] = (
+            "Use the cut as an instrument (a fuzzy discontinuity). It gives the effect for "
+            "students near the cut whom the rule decides."
+        )
+    routes["mechanism"] = (
+        "Model the teachers' choice, so that a seat is one more observation of proficiency. It "
+        "gives the effect for every student, if that model is right."
+    )
+    routes["bounds"] = (
+        "Refit over a range of override rates and of teachers' accuracy, for a range of effects."
+    )
+    return routes
+
+
+def assess(
+    graph: CausalGraph, exposures: Nodes | None = None, outcomes: Nodes | None = None
+) -> Verdict:
+    """Try every criterion on a graph: sequential and single adjustment, front door, instruments."""
+    backdoor = identify_plan(graph, exposures, outcomes)
+    outcomes = graph.known(graph.outcomes if outcomes is None else outcomes)
+    question = graph, backdoor.actions, outcomes
+    routes = {}
+    if backdoor and len(backdoor.actions) > 1:
+        routes["sequential adjustment"] = "Use the g-formula, with each step's covariates."
+    if found := find_adjustment(*question):
+        routes["adjustment"] = found.reason
+        if (best := optimal_adjustment(*question)).nodes != found.nodes:
+            routes["optimal adjustment"] = best.reason
+    if door := front_door(*question):
+        routes["front door" if door.nodes else "no effect"] = door.reason
+    identified = bool(backdoor or routes)
+    single = len(backdoor.actions) == len(outcomes) == 1
+    if single and not found and (tools := instruments(*question)):
+        listed = [
+            f"{node} (given {spell(graph.ordered(given))})" if given else node
+            for node, given in tools.items()
+        ]
+        routes["instrument"] = (
+            f"{spell(listed)}. An instrument needs a constant effect, or else gives the effect "
+            "for those whom it moves."
+        )
+    summary = f"The effect of {spell(backdoor.actions)} on {spell(outcomes)} is "
+    if identified:
+        summary += "identified."
+        explanation = "That holds if the graph is right and there is overlap."
+    else:
+        summary += "not identified by adjustment or by the front door."
+        explanation = "The rest of the do-calculus is not tried."
+        routes["mechanism"] = "Model how the unrecorded causes act on the exposure."
+        routes["bounds"] = "A limit on the strength of the open path gives a range of effects."
+    if graph.adjusted:
+        marked = check_adjustment(*question)
+        explanation += (
+            f" The set marked as adjusted is {'valid' if marked else 'invalid'}. {marked}"
+        )
+    return Verdict(identified, summary, explanation, graph, backdoor, Overlap.UNKNOWN, routes)

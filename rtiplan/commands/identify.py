@@ -1,0 +1,129 @@
+"""`rtiplan identify`."""
+
+import io
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rtiplan.commands._shared import plain_errors
+from rtiplan.files import write_files
+
+if TYPE_CHECKING:
+    from causal.graph import CausalGraph
+    from causal.verdict import Verdict
+
+_EXAMPLES = """\b
+Examples:
+  rtiplan identify override --save override.png
+  rtiplan identify score,rating,lottery --tests 5
+  rtiplan identify model.dag --exposure Tutoring --outcome Reading
+"""
+_PICTURES, _TEXTS = (".png", ".svg", ".pdf"), (".dag", ".txt")
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("subject")
+@click.option("--tests", type=int, help="Tests in a policy's graph (default 3).")
+@click.option("--exposure", multiple=True, help="Use in place of the marked ones, in time order.")
+@click.option("--outcome", multiple=True, help="Use in place of the marked ones.")
+@click.option(
+    "--save",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Save the graph as a picture (.png, .svg, .pdf) or as dagitty's text (.dag, .txt).",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(
+    subject: str,
+    tests: int | None,
+    exposure: tuple[str, ...],
+    outcome: tuple[str, ...],
+    save: Path | None,
+    as_json: bool,
+) -> None:
+    """Say whether the effect of a tier policy, or one in your own graph, is identified.
+
+    SUBJECT is a file of dagitty's model code, a list of what a policy reads, or a policy:
+
+    \b
+      random  cut-score  override  lowest-first  belief
+      teacher-rating  mixed-schools  tiered-testing
+    """
+    from causal.graph import GraphError
+    from causal.policy import POLICIES
+    from causal.verdict import assess, identify
+
+    if save and save.suffix.lower() not in _PICTURES + _TEXTS:
+        raise click.UsageError(f"--save takes a name ending in {', '.join(_PICTURES + _TEXTS)}.")
+    file, name = Path(subject), subject.lower().replace("_", "-").replace(" ", "")
+    with plain_errors():
+        is_file = subject not in POLICIES and bool(
+            file.is_file() or file.suffix or file.parent.name
+        )
+        if is_file and tests is not None:
+            raise click.UsageError("--tests is for a policy, not a file.")
+        if not is_file and (exposure or outcome):
+            raise click.UsageError("--exposure and --outcome are for a file, not a policy.")
+        try:
+            if is_file:
+                graph = _read(file)
+                if not ((exposure or graph.exposures) and (outcome or graph.outcomes)):
+                    raise GraphError(
+                        "Mark an exposure and an outcome, or give --exposure and --outcome."
+                    )
+                verdict = assess(graph, list(exposure) or None, list(outcome) or None)
+            else:
+                policy = name.split(",") if "," in name else name
+                verdict = identify(policy, tests=3 if tests is None else tests)
+            if save:
+                write_files(save.parent, {save.name: _rendered(verdict, save)}, [file])
+        except GraphError as error:
+            raise click.ClickException(f"{subject}: " * is_file + str(error)) from None
+    click.echo(json.dumps(_plain(verdict), indent=2) if as_json else verdict)
+
+
+def _read(file: Path) -> "CausalGraph":
+    import charset_normalizer
+
+    from causal.dagitty import MAX_CHARACTERS
+    from causal.graph import CausalGraph, GraphError
+
+    if file.stat().st_size > MAX_CHARACTERS:
+        raise GraphError(f"The file is larger than the limit of {MAX_CHARACTERS:,} bytes.")
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    text = charset_normalizer.from_path(file, cp_isolation=encodings, threshold=1.0).best()
+    if text is None:
+        raise GraphError("The file is not text. Save dagitty's model code as UTF-8.")
+    return CausalGraph.from_dagitty(str(text))
+
+
+def _rendered(verdict: "Verdict", target: Path) -> str | bytes:
+    assert verdict.graph
+    if target.suffix.lower() in _TEXTS:
+        return verdict.graph.to_dagitty()
+    buffer = io.BytesIO()
+    verdict.graph.draw(verdict.open_path).savefig(buffer, format=target.suffix[1:].lower(), dpi=150)
+    return buffer.getvalue()
+
+
+def _plain(verdict: "Verdict") -> dict[str, Any]:
+    graph, backdoor = verdict.graph, verdict.backdoor
+    assert graph and backdoor is not None
+    witness = backdoor.witness
+    steps = zip(backdoor.actions, backdoor.covariates, strict=False)
+    return {
+        "identified": verdict.identified,
+        "summary": verdict.summary,
+        "explanation": verdict.explanation,
+        "backdoor": {
+            "closed": backdoor.identified,
+            "reason": backdoor.reason,
+            "covariates": {action: graph.ordered(added) for action, added in steps},
+            "open_path": backdoor.open_path,
+            "edge": witness.edge if witness else None,
+            "record": list(map(str, graph.ordered(witness.record))) if witness else [],
+        },
+        "overlap": verdict.overlap,
+        "routes": verdict.routes,
+    }
