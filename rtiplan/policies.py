@@ -1,25 +1,28 @@
-"""Tier policies for the classroom, and rolling one out for a year."""
+"""The policies that a planner or a learned agent has to beat."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, cast
+from typing import ClassVar, Protocol
 
-import gymnasium
 import numpy as np
-import pandas as pd
 
 from causal.policy import Reads
 from estimation.arrays import Floats
 from estimation.growth import GrowthModel
-from estimation.records import History
-from estimation.simulation import CutScore, long_table, score_quantile
+from estimation.simulation import CutScore, cut_in_sds
 from rtiplan.allocation import rank_students
-from rtiplan.classroom import ClassroomEnv, Observation
+from rtiplan.classroom import ClassroomEnv, Observation, Scenario
+from rtiplan.classroom.scenario import TIER3_PRIORITY, tiers_of
+from rtiplan.progress_rules import GoalLine, Progress, four_point_rule, trend_line_rule
+
+_TIER3_SHARE = 0.05
 
 
 class Policy(Protocol):
     """Chooses an action. `reads` declares what it looks at, from which its graph follows."""
 
-    reads: ClassVar[frozenset[Reads]]
+    @property
+    def reads(self) -> frozenset[Reads]: ...
 
     def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray: ...
 
@@ -35,17 +38,141 @@ class NoSupportPolicy:
 
 
 @dataclass(frozen=True)
+class RandomPolicy:
+    """Fills the seats by lot at each decision, or with `once` fills Tier 2 for the whole year."""
+
+    once: bool = False
+
+    @property
+    def reads(self) -> frozenset[Reads]:
+        return frozenset({Reads.LOTTERY, Reads.PLACEMENT} if self.once else {Reads.LOTTERY})
+
+    def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
+        lot = classroom.dice().random(classroom.n_students)
+        if self.once and observation["step"]:
+            return _action(tiers_of(observation)[0], lot)
+        return _action(2 if self.once else 3, lot)
+
+
+@dataclass(frozen=True)
 class CutScorePolicy:
-    """Seats those below a cut that catches `share` of students without support, lowest first."""
+    """Seats those below a cut that catches `share` of students without support, lowest first.
+
+    Those below the cut of `tier3_share` have Tier 3, where there is one. A student with no new
+    score goes by their latest, against the cut of its time.
+    """
 
     share: float = CutScore.share
+    tier3_share: float = _TIER3_SHARE
     reads: ClassVar[frozenset[Reads]] = frozenset({Reads.SCORE})
 
     def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
-        step = int(observation["step"])
-        score = _scores(observation)[step]
-        cut = score_quantile(classroom.model, classroom.schedule[step], self.share)
-        return _priorities(score.argsort().argsort()) * (score < cut)
+        return _by_cuts(_standing(observation, classroom.scenario), self.share, self.tier3_share)
+
+
+@dataclass(frozen=True)
+class OverridePolicy:
+    """The cut score, except that a teacher decides with probability `override`.
+
+    The teacher sees the error-free score plus `teacher_noise` SDs of proficiency. This is the one
+    policy that reads the truth, so records kept under it do not identify the effect.
+    """
+
+    share: float = CutScore.share
+    override: float = 0.5
+    teacher_noise: float = 0.0
+    tier3_share: float = _TIER3_SHARE
+
+    @property
+    def reads(self) -> frozenset[Reads]:
+        chances = {Reads.SCORE: 1 - self.override, Reads.PROFICIENCY: self.override}
+        return frozenset(source for source, chance in chances.items() if chance)
+
+    def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
+        scenario = classroom.scenario
+        standing = _standing(observation, scenario)
+        if self.override:
+            rule = CutScore(self.share, self.override, self.teacher_noise)
+            view = rule.teachers_view(classroom.hidden_states(self), classroom.dice())
+            judged = _in_sds(view, observation["step"], scenario)
+            standing = np.where(np.isnan(view), standing, judged)
+        return _by_cuts(standing, self.share, self.tier3_share)
+
+
+@dataclass(frozen=True)
+class LowestFirstPolicy:
+    """Fills every seat, Tier 3's first, with the students whose latest scores are lowest."""
+
+    reads: ClassVar[frozenset[Reads]] = frozenset({Reads.SCORE, Reads.CLASSMATES})
+
+    def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
+        return _action(3, np.nan_to_num(_standing(observation, classroom.scenario)))
+
+
+@dataclass(frozen=True)
+class _GoalLinePolicy:
+    share: float = CutScore.share
+    reads: ClassVar[frozenset[Reads]] = frozenset({Reads.HISTORY, Reads.MONITORING})
+    _rule: ClassVar[Callable[[Floats, Floats, GoalLine], Progress]]
+
+    def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
+        scenario, step = classroom.scenario, int(observation["step"])
+        standing, times = _standing(observation, scenario), scenario.schedule
+        scores = np.where(observation["observed"], observation["scores"], np.nan)
+        tiers = np.vstack([np.ones(scenario.n_students, int), tiers_of(observation)[:step]])
+        wanted = np.where(tiers[-1] > 1, tiers[-1], 1 + (standing < cut_in_sds(self.share)))
+        for student in np.flatnonzero(tiers[-1] > 1):
+            moved = np.flatnonzero(tiers[:, student] != tiers[-1, student])[-1]
+            before = np.flatnonzero(observation["observed"][: moved + 1, student])
+            if len(before):
+                baseline = scores[before[-1], student]
+                goal = GoalLine(times[before[-1]], baseline, times[-1], scenario.benchmark)
+                progress = type(self)._rule(times, scores[:, student], goal)
+                wanted[student] += (progress == Progress.BELOW) - (progress == Progress.ABOVE)
+        # Nobody loses a seat to a newcomer.
+        return _action(np.minimum(wanted, 3), standing, -tiers[-1])
+
+
+class FourPointPolicy(_GoalLinePolicy):
+    """Students enter by the cut, and move by the four-point rule.
+
+    The goal line runs from the score before a student's present tier to the benchmark. Four
+    scores in a row above it move the student down a tier, and four below it up, if there is room.
+    """
+
+    _rule = four_point_rule
+
+
+class TrendLinePolicy(_GoalLinePolicy):
+    """As `FourPointPolicy`, by whether the trend of six or more scores is steeper than the goal."""
+
+    _rule = trend_line_rule
+
+
+def _in_sds(score: Floats, test: np.ndarray, scenario: Scenario) -> Floats:
+    mean, std = scenario.score_norms
+    return (scenario.model.scale.to_scaled(score) - mean[test]) / std[test]
+
+
+def _standing(observation: Observation, scenario: Scenario) -> Floats:
+    """Return each student's latest score in SDs from that test's mean, or NaN if there is none."""
+    observed, student = observation["observed"], np.arange(scenario.n_students)
+    test = len(observed) - 1 - observed[::-1].argmax(axis=0)
+    standing = _in_sds(observation["scores"][test, student], test, scenario)
+    return np.where(observed[test, student], standing, np.nan)
+
+
+def _by_cuts(standing: Floats, share: float, tier3_share: float) -> np.ndarray:
+    higher = np.where(standing < cut_in_sds(tier3_share), 3, 2)
+    return _action(np.where(standing < cut_in_sds(share), higher, 1), standing)
+
+
+def _action(tier: int | np.ndarray, *keys: np.ndarray) -> np.ndarray:
+    """Ask for these tiers, and queue for each by the keys: lowest first, the last key deciding."""
+    order = np.lexsort(keys)
+    behind = np.empty(len(order))
+    behind[order] = np.arange(len(order)) / len(order)
+    return ((tier - 1 - behind) * TIER3_PRIORITY).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -58,51 +185,10 @@ class PlannerPolicy:
     def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
         model, times, size = self.model or classroom.model, classroom.schedule, classroom.n_students
         step = int(observation["step"])
-        dose = np.zeros((size, step + 1, 2))
-        dose[:, 1:, 0] = observation["seated"][:step].T * np.diff(times)[:step]
-        history = History(
-            first=np.arange(size * (step + 1)) % (step + 1) == 0,
-            age=np.tile(times[: step + 1], size),
-            score=_scores(observation)[: step + 1].T.ravel(),
-            dose=dose.reshape(-1, 2),
-        )
+        history = classroom.scenario.history(observation)
         forecast = model.project(history, np.full(size, times[-1] - times[step]))
         period, pool = times[step + 1] - times[step], np.zeros(size, dtype=np.int64)
-        return _priorities(
-            rank_students(model, forecast, classroom.benchmark, period, classroom.objective, pool)
+        rank = rank_students(
+            model, forecast, classroom.benchmark, period, classroom.objective, pool
         )
-
-
-def _scores(observation: Observation) -> Floats:
-    return np.where(observation["observed"], observation["scores"], np.nan)
-
-
-def _priorities(rank: np.ndarray) -> np.ndarray:
-    return (1 - rank / len(rank)).astype(np.float32)
-
-
-@dataclass(frozen=True, eq=False)
-class Rollout:
-    """One year under a policy."""
-
-    reward: float
-    schedule: Floats
-    observation: Observation  # the last one, which holds the whole year
-
-    @property
-    def scores(self) -> pd.DataFrame:
-        """The year's records, ready for `read_records`. No tier follows the last test."""
-        seated = self.observation["seated"]
-        tier = np.vstack([1 + seated, np.full(seated.shape[1], np.nan)])
-        return long_table(self.schedule, score=_scores(self.observation), tier=tier)
-
-
-def rollout(env: gymnasium.Env, policy: Policy, seed: int = 0) -> Rollout:
-    """Run one year. The same seed gives the students the same luck under any policy."""
-    classroom = cast(ClassroomEnv, env.unwrapped)
-    observation, _ = env.reset(seed=seed)
-    total, terminated, truncated = 0.0, False, False
-    while not (terminated or truncated):
-        observation, reward, terminated, truncated, _ = env.step(policy.act(observation, classroom))
-        total += float(reward)
-    return Rollout(total, classroom.schedule, observation)
+        return _action(2, rank)

@@ -1,0 +1,155 @@
+"""One classroom's year, as a Gymnasium environment."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+from gymnasium.error import ResetNeeded
+
+from causal.policy import Reads
+from estimation.arrays import Floats
+from estimation.errors import RtiplanError
+from estimation.growth import GrowthModel
+from estimation.simulation import Cohort
+from rtiplan.classroom.catalogue import make_scenario
+from rtiplan.classroom.render import draw
+from rtiplan.classroom.rooms import RENDER_MODES, Rooms, check_render_mode, one_room
+from rtiplan.classroom.scenario import Observation, Scenario
+
+if TYPE_CHECKING:
+    from rtiplan.policies import Policy
+
+
+class ClassroomEnv(gymnasium.Env[Observation, np.ndarray]):
+    """Students grow by a growth model. After a test, the agent chooses who has support next.
+
+    ## Action space
+    `Box(-1, 1, (n_students,))`: a priority for each student. Those above zero are seated,
+    highest first, while seats and money last. So a vector of ones and zeros is a placement.
+    With three tiers, a priority above 0.5 asks for Tier 3, and failing that for Tier 2.
+    `action_for(tiers)` turns a placement into an action.
+
+    ## Observation space
+    A `Dict`. Proficiency, slope and responsiveness stay hidden.
+    - `scores` (tests, n_students): the scores so far, and 0 where there is none
+    - `observed` (tests, n_students): 1 where there is a score
+    - `seated` (tests - 1, n_students): 1 where the student had Tier 2 or 3 after that test
+    - `step`: the index of the latest test; `time` (1,): its time in years
+    - `seats` (2,): the seats of Tiers 2 and 3 that can be paid for now; `budget` (1,): money left
+    - with three tiers, `tier3`; where groups differ, `group`; with logs, `worked` and `mastered`
+
+    ## Rewards
+    Zero until the last step. Then the objective, averaged over students: by default, minus the
+    points by which the error-free score falls short of the benchmark. With `reward="gain"`, each
+    step pays what its seats add to that, so a year's rewards sum to its gain over no support.
+
+    ## Episode end
+    It terminates at the last time of `schedule`, and is never truncated.
+
+    ## Info
+    Empty. With `reveal=True`: `proficiency`, `slope`, `eta`, `true_score` and `treat_eff`.
+
+    ## Arguments
+    `scenario` is a name or a `Scenario`. `fit` makes it a district's twin. Any field of
+    `Scenario` may be given to change it.
+    """
+
+    metadata = {"render_modes": RENDER_MODES, "render_fps": 2}  # noqa: RUF012
+
+    def __init__(
+        self,
+        n_students: int | None = None,
+        seats: int | None = None,
+        model: GrowthModel | None = None,
+        schedule: Sequence[float] | None = None,
+        benchmark: float | None = None,
+        objective: Any = None,
+        absence: float | None = None,
+        reveal: bool = False,
+        render_mode: str | None = None,
+        *,
+        scenario: str | Scenario = "almond",
+        reward: str = "final",
+        **changes: Any,
+    ) -> None:
+        named = {
+            "n_students": n_students,
+            "seats": seats,
+            "model": model,
+            "schedule": schedule,
+            "benchmark": benchmark,
+            "objective": objective,
+            "absence": absence,
+        }
+        changes |= {name: value for name, value in named.items() if value is not None}
+        self.scenario = made = make_scenario(scenario, **changes)
+        self.reveal, self.render_mode = reveal, check_render_mode(render_mode)
+        self._rooms = rooms = Rooms(made, 1, reward)
+        self.action_space, self.observation_space = rooms.action_space, rooms.observation_space  # type: ignore[assignment]
+        self.n_students, self.seats, self.model = made.n_students, made.seats, made.model
+        self.schedule, self.objective = made.schedule, rooms.objective
+        self.benchmark = np.full(made.n_students, made.benchmark)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._rooms.start(self._rooms.all, [self.np_random])
+        return self.observe(), self._info()
+
+    def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        rooms = self._under_way()
+        reward = rooms.step(rooms.all, rooms.priorities(action, (self.n_students,)))
+        return self.observe(), float(reward[0]), bool(rooms.ended[0]), False, self._info()
+
+    def observe(self) -> Observation:
+        """Return the present observation, as it is before any wrapper."""
+        return one_room(self._rooms.observe(), 0)
+
+    def render(self) -> Any:
+        """Return the year so far, as the agent sees it, in text or as an image."""
+        return draw(self.render_mode, self.scenario, self.observe())
+
+    def action_for(self, tiers: Any) -> np.ndarray:
+        """Return the action that puts each student in these tiers (1, 2 or 3) for the period.
+
+        Tiers that need more seats or money than there is raise an error.
+        """
+        return self._under_way().action_for(tiers, (self.n_students,))
+
+    def dice(self) -> np.random.Generator:
+        """Return a policy's random numbers for this decision. They touch no student's luck."""
+        cohorts = self._under_way().cohorts
+        year = cohorts.luck[0, :2, 0].copy().view(np.uint64)  # only a seed: hashing hides it
+        return np.random.default_rng([*year.tolist(), int(cohorts.test[0])])
+
+    def hidden_states(self, policy: "Policy") -> Cohort:
+        """Show the students' true states to a policy that declares that it reads them."""
+        if Reads.PROFICIENCY not in policy.reads:
+            raise RtiplanError("Only a policy whose reads hold Reads.PROFICIENCY sees the truth.")
+        return self._under_way().cohorts.cohort(0)
+
+    def outcomes(self) -> dict[str, Floats]:
+        """Return the truth about each student, once the year is over. See `Rollout.students`."""
+        rooms, cohorts = self._rooms, self._rooms.cohorts
+        if not (rooms.ended[0] and cohorts.luck.any()):
+            raise RtiplanError("A year's outcomes are known once it has run to its end.")
+        score, without = (cohorts.outlook(rooms.all, supported)[0] for supported in (True, False))
+        return {
+            "proficiency": cohorts.luck[0, 0].copy(),
+            "slope": cohorts.state[1, 0].copy(),
+            "eta": cohorts.eta[0],
+            "true_score": score,
+            "true_score_without": without,
+            "utility": rooms.utility(score),
+            "utility_without": rooms.utility(without),
+        }
+
+    def _under_way(self) -> Rooms:
+        if self._rooms.ended[0]:
+            raise ResetNeeded("No year is under way. Call reset() first.")
+        return self._rooms
+
+    def _info(self) -> dict[str, Any]:
+        return one_room(self._rooms.reveal(), 0) if self.reveal else {}

@@ -1,0 +1,134 @@
+"""Running a policy for a year, and exporting that year as a school or a trial would record it."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import gymnasium
+import numpy as np
+import pandas as pd
+
+from causal.policy import Reads
+from estimation.arrays import Floats
+from estimation.errors import RtiplanError
+from estimation.simulation import group_labels, long_table, student_ids
+from rtiplan.classroom.env import ClassroomEnv
+from rtiplan.classroom.scenario import Observation, Scenario, tiers_of
+from rtiplan.policies import Policy
+
+
+class Trial(NamedTuple):
+    """The first two arguments of `fit_lps`."""
+
+    students: pd.DataFrame
+    responses: pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rollout:
+    """One year under a policy."""
+
+    reward: float
+    scenario: Scenario
+    observation: Observation  # the last one, which holds the whole year
+    truth: dict[str, Floats]  # empty if a wrapper cut the year short
+    reads: frozenset[Reads]
+    seed: int
+
+    def __repr__(self) -> str:
+        return f"Rollout({self.scenario.n_students:,} students, reward {self.reward:.4g})"
+
+    @property
+    def students(self) -> pd.DataFrame:
+        """The truth about each student, with what the year would have brought without support."""
+        return pd.DataFrame({"student": student_ids(self.scenario.n_students), **self.truth})
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """The year's records, ready for `read_records`. No tier follows the last test."""
+        scenario, tiers = self.scenario, tiers_of(self.observation)
+        tests, shape = np.arange(len(scenario.schedule)), (1, scenario.n_students)
+        before = np.vstack([np.ones(shape), tiers])
+        columns = {"score": self._scores, "tier": np.vstack([tiers, np.full(shape, np.nan)])}
+        screened = np.isin(tests, scenario.screenings)[:, None]
+        if scenario.monitoring:
+            window = np.where(screened, screened.cumsum().astype(str)[:, None], None)  # type: ignore[call-overload]
+            columns["window"] = np.broadcast_to(window, before.shape)
+        if "group" in self.observation:
+            columns["group"] = group_labels(np.pad(self.observation["group"], ((0, 1), (0, 0))))
+        # A row stands for a test that was due, or else only for a change of tier.
+        due = screened | (bool(scenario.monitoring) & (before > 1))
+        kept = due | (abs(columns["tier"] - before) > 0)
+        kept &= tests[:, None] <= self.observation["step"]
+        return long_table(scenario.schedule, **columns)[kept.T.ravel()].reset_index(drop=True)
+
+    @property
+    def _scores(self) -> Floats:
+        return np.where(self.observation["observed"], self.observation["scores"], np.nan)
+
+    def trial(self, readiness_corr: float = 0.7) -> Trial:
+        """Return a year that was randomised once, with mastery logs, as a trial for `fit_lps`.
+
+        `students` has `treated`, `pretest`, `posttest` (the last screening) and `readiness`. That
+        is a baseline measure, correlated `readiness_corr` with eta, which no policy saw. Without
+        some covariate that predicts eta, no trial can tell `b1` from `a`.
+        """
+        scenario, seated = self.scenario, self.observation["seated"]
+        if not scenario.sections:
+            raise RtiplanError("A trial needs logs: use scenario='mastery_logs', or sections=.")
+        by_lot = Reads.LOTTERY in self.reads and self.reads <= {Reads.LOTTERY, Reads.PLACEMENT}
+        if not by_lot or (tiers_of(self.observation) != 1 + seated[0]).any():
+            raise RtiplanError(
+                "A trial gives out Tier 2 by lot, once, and keeps to it. Roll out "
+                "RandomPolicy(once=True), with money to last the year."
+            )
+        if seated[0].all() or not seated[0].any() or len(scenario.screenings) < 2:
+            raise RtiplanError("A trial needs students in both arms, and a second screening.")
+        if not abs(readiness_corr) <= 1:
+            raise RtiplanError(f"readiness_corr must be from -1 to 1, not {readiness_corr}.")
+        ids, posttest = student_ids(scenario.n_students), scenario.screenings[-1]
+        noise = np.random.default_rng(self.seed).spawn(1)[0].standard_normal(len(ids))
+        signal = self.truth["eta"] / (scenario.eta_std or 1)
+        students = {
+            "student": ids,
+            "treated": seated[0].astype(np.int64),
+            "pretest": self._scores[0],
+            "readiness": readiness_corr * signal + math.sqrt(1 - readiness_corr**2) * noise,
+            "posttest": self._scores[posttest],
+        }
+        student, item = np.nonzero(self.observation["worked"].T)
+        responses = {
+            "student": ids[student],
+            "item": student_ids(scenario.difficulty.size)[item],
+            "response": self.observation["mastered"][item, student].astype(np.int64),
+        }
+        return Trial(pd.DataFrame(students), pd.DataFrame(responses))
+
+
+def classroom_of(env: gymnasium.Env) -> ClassroomEnv:
+    """Return the classroom under an environment's wrappers."""
+    classroom = getattr(env, "unwrapped", None)
+    if not isinstance(classroom, ClassroomEnv):
+        raise RtiplanError("Pass one classroom, as from gymnasium.make('rtiplan/Classroom-v0').")
+    return classroom
+
+
+def check_policy(policy: object) -> None:
+    if isinstance(policy, type) or not callable(getattr(policy, "act", None)):
+        raise RtiplanError(
+            "A policy is an object with act(observation, classroom), such as CutScorePolicy()."
+        )
+
+
+def rollout(env: gymnasium.Env, policy: Policy, seed: int = 0) -> Rollout:
+    """Run one year. The same seed gives the students the same luck under any policy."""
+    classroom = classroom_of(env)
+    check_policy(policy)
+    observation, _ = env.reset(seed=int(seed) if isinstance(seed, np.integer) else seed)
+    total, terminated, truncated = 0.0, False, False
+    while not (terminated or truncated):
+        observation, reward, terminated, truncated, _ = env.step(policy.act(observation, classroom))
+        total += float(reward)
+    truth = classroom.outcomes() if terminated else {}
+    reads = frozenset(getattr(policy, "reads", ()))
+    return Rollout(total, classroom.scenario, classroom.observe(), truth, reads, seed)

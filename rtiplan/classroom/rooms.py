@@ -1,0 +1,288 @@
+"""Any number of classrooms as arrays: the rules behind both the single and the vector form."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numba import njit
+from scipy.special import expit, ndtr, ndtri
+
+from estimation.arrays import Bools, Floats, Ints
+from estimation.errors import RtiplanError
+from estimation.simulation import Cohorts
+from rtiplan.classroom.scenario import TIER3_PRIORITY, Observation, Scenario
+from rtiplan.objectives import objective_named
+
+RENDER_MODES = ["ansi", "rgb_array"]
+SCORE_BOUND = 1e12  # Gymnasium's checker wants finite bounds
+_REWARDS = ("final", "gain")
+_MAX_CELLS = 50_000_000
+_FEW_SEATS = 12  # up to here, picking the highest again and again beats sorting
+
+
+class Rooms:
+    """Classrooms that each keep their own place in the year. `which` lists those to act on."""
+
+    def __init__(self, scenario: Scenario, count: int, reward: str) -> None:
+        if reward not in _REWARDS:
+            raise RtiplanError(f"reward is 'final' or 'gain', not {reward!r}.")
+        tests, size, items = len(scenario.schedule), scenario.n_students, scenario.difficulty.size
+        if count * size * (tests + items) > _MAX_CELLS:
+            raise RtiplanError(
+                f"An environment holds at most {_MAX_CELLS:,} tests and sections over all its "
+                "students. Use fewer students or classrooms."
+            )
+        self.scenario, self.reward, self.all = scenario, reward, np.arange(count)
+        self.objective = objective_named(scenario.objective)
+        spare = items + tests * bool(scenario.absence)  # the logs' luck, and then attendance
+        self.cohorts = Cohorts(
+            scenario.course, (count, size), scenario.group_size, scenario.eta_std, spare
+        )
+        self.cohorts.test[:] = tests - 1  # as if a year had just ended
+        self.money, self._value = np.zeros((2, count))
+        self._screened = np.isin(np.arange(tests), scenario.screenings)
+        self._passed_over = ~np.isin(np.arange(tests), scenario.stops)
+        self._absent_below = float(ndtri(scenario.absence))
+        sheets = _sheet_spaces(scenario)
+        self.sheets = {
+            name: np.zeros((count, *space.shape), space.dtype) for name, space in sheets.items()
+        }
+        self.action_space = spaces.Box(-1.0, 1.0, (size,), dtype=np.float32)
+        self.observation_space = spaces.Dict(
+            **sheets,
+            step=spaces.Discrete(tests),
+            time=spaces.Box(0.0, scenario.schedule[-1], (1,), dtype=np.float64),
+            seats=spaces.Box(0, max(*scenario.capacity, 1), (2,), dtype=np.int64),
+            budget=spaces.Box(0.0, scenario.money or 1.0, (1,), dtype=np.float64),
+        )
+
+    @property
+    def ended(self) -> Bools:
+        return self.cohorts.test == len(self.scenario.schedule) - 1
+
+    def start(self, which: Ints, generators: Sequence[np.random.Generator]) -> None:
+        """Begin a year with new students, and give them their first test."""
+        self.cohorts.enrol(which, generators)
+        for sheet in self.sheets.values():
+            sheet[which] = 0
+        self.money[which] = self.scenario.money
+        self._next_test(which)
+        if self.reward == "gain":
+            self._value[which] = self._worth(which)
+
+    def step(self, which: Ints, priority: Floats) -> Floats:
+        """Seat the students, run on to the next decision, and return the rewards of all rooms."""
+        scenario, test = self.scenario, self.cohorts.test
+        _seat(
+            *(which, priority, _queue(priority, scenario.seats + scenario.tier3_seats)),
+            *(scenario.capacity, scenario.prices, scenario.slack, test),
+            *(self.money, self.cohorts.tier),
+        )
+        if scenario.sections:
+            self._work_sections(which)
+        moving = which
+        while len(moving):
+            self._next_test(moving)
+            moving = moving[self._passed_over[test[moving]]]
+        rewards = np.zeros(len(test))
+        paid = which if self.reward == "gain" else which[self.ended[which]]
+        if len(paid):
+            value = self._worth(paid)
+            rewards[paid] = value - self._value[paid]
+            if self.reward == "gain":
+                self._value[paid] = value
+        return rewards
+
+    def _worth(self, which: Ints) -> Floats:
+        """Return the objective that each room would end the year with if support stopped now."""
+        return self.utility(self.cohorts.outlook(which)).mean(axis=1)
+
+    def utility(self, score: Floats) -> Floats:
+        return self.objective.realised(score, np.full(score.shape, self.scenario.benchmark))
+
+    def _next_test(self, which: Ints) -> None:
+        cohorts, sheets, scenario = self.cohorts, self.sheets, self.scenario
+        _record(
+            *(which, cohorts.advance(which), cohorts.test, cohorts.tier),
+            *(self._screened, bool(scenario.monitoring), cohorts.luck, self._absent_below),
+            *(sheets["scores"], sheets["observed"], sheets["seated"]),
+        )
+        # A year's first test writes its zeros to the last row, which does no harm.
+        if "tier3" in sheets:
+            sheets["tier3"][which, cohorts.test[which] - 1] = cohorts.tier[which] == 3
+        if "group" in sheets:
+            sheets["group"][which, cohorts.test[which] - 1] = cohorts.group[which]
+
+    def _work_sections(self, which: Ints) -> None:
+        """Log the Rasch responses of the seated to the sections of the coming period."""
+        cohorts, scenario = self.cohorts, self.scenario
+        row, student = np.nonzero(cohorts.tier[which] > 1)
+        room, student = which[row, None], student[:, None]
+        period = np.searchsorted(scenario.decisions, cohorts.test[room])
+        item = period * scenario.sections + np.arange(scenario.sections)
+        chance = expit(cohorts.eta[room, student] - scenario.difficulty.ravel()[item])
+        luck = cohorts.luck[room, cohorts.first_spare + item, student]
+        self.sheets["worked"][room, item, student] = 1
+        self.sheets["mastered"][room, item, student] = ndtr(luck) < chance
+
+    def open_seats(self) -> Ints:
+        """Return the seats (rooms, 2) of each tier that the money left could pay for now."""
+        scenario = self.scenario
+        affordable = (self.money + scenario.slack)[:, None] / scenario.prices[self.cohorts.test]
+        return np.minimum(affordable, scenario.capacity).astype(np.int64)
+
+    def observe(self) -> Observation:
+        """Return a copy of all that the agents can see, with the rooms along the first axis."""
+        test = self.cohorts.test
+        observation = {name: sheet.copy() for name, sheet in self.sheets.items()}
+        observation["step"], observation["time"] = test.copy(), self.scenario.schedule[test, None]
+        observation["seats"], observation["budget"] = self.open_seats(), self.money[:, None].copy()
+        return observation
+
+    def reveal(self) -> dict[str, Floats]:
+        """Return the hidden states (rooms, students), and each room's average effect."""
+        cohorts = self.cohorts
+        models, draw = cohorts.course.models, cohorts.draw
+        proficiency, slope = cohorts.state[:2].copy()
+        origin, spread, _ = cohorts.course.tests[draw, :, cohorts.test].T[..., None]
+        return {
+            "proficiency": proficiency,
+            "slope": slope,
+            "eta": cohorts.eta,
+            "true_score": models[0].scale.to_points(origin + spread * proficiency),
+            "treat_eff": np.array([models[index].treat_eff for index in draw.tolist()]),
+        }
+
+    def priorities(self, action: Any, shape: tuple[int, ...]) -> Floats:
+        """Return an action of this shape as priorities (rooms, students), checked."""
+        try:
+            given = np.asarray(action)
+        except ValueError:
+            given = np.empty(0)
+        if given.shape != shape or given.dtype.kind not in "biuf" or not np.isfinite(given).all():
+            each = f" for each of {shape[0]} classrooms" if len(shape) > 1 else ""
+            raise RtiplanError(f"An action is {shape[-1]} finite numbers, one a student{each}.")
+        if given.dtype.kind in "iu" and given.min() >= 1 and 1 < given.max() <= 3:
+            raise RtiplanError(
+                "An action holds priorities from -1 to 1, and this one looks like tiers. "
+                "Step with env.unwrapped.action_for(tiers)."
+            )
+        return np.array(given, dtype=float, order="C", ndmin=2)
+
+    def action_for(self, tiers: Any, shape: tuple[int, ...]) -> np.ndarray:
+        """Return the action that gives exactly these tiers, or say which limit they break."""
+        scenario, tier = self.scenario, np.asarray(tiers)
+        if tier.shape != shape or tier.dtype == bool or not np.isin(tier, (1, 2, 3)).all():
+            raise RtiplanError(f"Give each of the {shape[-1]} students a tier: 1, 2 or 3.")
+        wanted = np.stack([(tier == 2).sum(axis=-1), (tier == 3).sum(axis=-1)], -1).reshape(-1, 2)
+        for name, most, seats in zip((2, 3), wanted.max(axis=0), scenario.capacity, strict=True):
+            if most > seats:
+                raise RtiplanError(f"Tier {name} has {seats} seats, and this fills {most}.")
+        live = ~self.ended
+        cost = (wanted[live] * scenario.prices[self.cohorts.test[live]]).sum(axis=1)
+        for needed, left in zip(cost, self.money[live], strict=True):
+            if needed > left + scenario.slack:
+                raise RtiplanError(f"These tiers cost {needed:.6g}, and {left:.6g} is left.")
+        return ((tier - 1) * TIER3_PRIORITY).astype(np.float32)
+
+
+def check_render_mode(render_mode: str | None) -> str | None:
+    if render_mode is not None and render_mode not in RENDER_MODES:
+        raise RtiplanError(f"render_mode is 'ansi' or 'rgb_array', not {render_mode!r}.")
+    return render_mode
+
+
+def one_room(batch: Observation, index: int) -> Observation:
+    return {name: values[index] for name, values in batch.items()}
+
+
+def _sheet_spaces(scenario: Scenario) -> dict[str, Any]:
+    """Return the spaces of the arrays that fill up over the year."""
+    tests, size = len(scenario.schedule), scenario.n_students
+    sheets = {
+        "scores": spaces.Box(-SCORE_BOUND, SCORE_BOUND, (tests, size), dtype=np.float64),
+        "observed": spaces.MultiBinary((tests, size)),
+        "seated": spaces.MultiBinary((tests - 1, size)),
+    }
+    if scenario.tier3_seats:
+        sheets["tier3"] = spaces.MultiBinary((tests - 1, size))
+    if scenario.course.grouped:
+        groups = max(-(-scenario.seats // scenario.group_size), 1)
+        sheets["group"] = spaces.Box(0, min(groups, size), (tests - 1, size), dtype=np.int32)
+    if scenario.sections:
+        for name in ("worked", "mastered"):
+            sheets[name] = spaces.MultiBinary((scenario.difficulty.size, size))
+    return sheets
+
+
+def _queue(priority: Floats, length: int) -> Ints:
+    """Return the first students of each room by priority. Ties go to the first on the list."""
+    length = min(length, priority.shape[1])
+    if length <= _FEW_SEATS:
+        return _highest(priority.copy(), length)
+    return np.argsort(-priority, axis=1, kind="stable")[:, :length].copy()
+
+
+@njit(cache=True)
+def _highest(priority: Floats, length: int) -> Ints:
+    queue = np.empty((len(priority), length), dtype=np.int64)
+    for place in range(length):
+        for room in range(len(priority)):
+            best, highest = 0, -np.inf
+            for student in range(priority.shape[1]):
+                value = priority[room, student]
+                best = student if value > highest else best
+                highest = max(value, highest)
+            queue[room, place], priority[room, best] = best, -np.inf
+    return queue
+
+
+@njit(cache=True)
+def _seat(
+    which: Ints,
+    priority: Floats,
+    queue: Ints,
+    capacity: Ints,
+    prices: Floats,
+    slack: float,
+    test: Ints,
+    money: Floats,
+    tier: np.ndarray,
+) -> None:
+    for room in which:
+        tier[room] = 1
+        open2, open3, left = capacity[0], capacity[1], money[room]
+        price2, price3 = prices[test[room], 0], prices[test[room], 1]
+        for student in queue[room]:
+            wish = priority[room, student]
+            if wish > TIER3_PRIORITY and open3 and price3 <= left + slack:
+                tier[room, student], open3, left = 3, open3 - 1, left - price3
+            elif wish > 0 and open2 and price2 <= left + slack:
+                tier[room, student], open2, left = 2, open2 - 1, left - price2
+        money[room] = left if left > slack else 0.0
+
+
+@njit(cache=True)
+def _record(
+    which: Ints,
+    score: Floats,
+    latest: Ints,
+    tier: np.ndarray,
+    screened: Bools,
+    monitoring: bool,
+    luck: Floats,
+    absent_below: float,
+    scores: Floats,
+    observed: np.ndarray,
+    seated: np.ndarray,
+) -> None:
+    for room in which:
+        test = latest[room]
+        everyone, attendance = screened[test], luck[room, test - len(screened)]
+        for student in range(len(attendance)):
+            supported = tier[room, student] > 1
+            sat = (everyone | (monitoring & supported)) & (attendance[student] > absent_below)
+            scores[room, test, student] = score[room, student] if sat else 0.0
+            observed[room, test, student] = sat
+            seated[room, max(test - 1, 0), student] = supported

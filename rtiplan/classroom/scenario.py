@@ -1,0 +1,218 @@
+"""Everything about a classroom's year that an agent may know beforehand."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimation.arrays import Floats, Ints
+from estimation.errors import RtiplanError
+from estimation.growth import GrowthModel
+from estimation.records import History
+from estimation.simulation import GROUP_SIZE, Course, score_norms, score_quantile
+from rtiplan.allocation import finite_score, whole_number
+from rtiplan.objectives import objective_named
+
+Observation = dict[str, Any]
+
+TIER3_PRIORITY = 0.5  # with three tiers, a higher priority asks for Tier 3
+_BENCHMARK_SHARE = 0.25
+_DIFFICULTY_RANGE = 1.5  # logits either side of the average student
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scenario:
+    """A classroom's students, calendar, limits and goal. docs/classroom.md lists the fields.
+
+    Fields left as None are filled in from the others. Use `changed` to derive one scenario from
+    another, so that those are filled in again.
+    """
+
+    n_students: int = 25
+    seats: int = 4
+    model: GrowthModel = field(default_factory=GrowthModel)
+    draws: tuple[GrowthModel, ...] = field(default=(), repr=False)
+    schedule: Any = None
+    screenings: Any = None
+    decisions: Any = None
+    monitoring: bool = False
+    absence: float = 0.0
+    tier3_seats: int = 0
+    costs: tuple[float, float] = (1.0, 3.0)
+    budget: float | None = None
+    group_size: int = GROUP_SIZE
+    sections: int = 0
+    difficulty: Any = field(default=None, repr=False)
+    eta_std: float = 1.0
+    benchmark: Any = None
+    objective: Any = "shortfall"
+    _unset: tuple[str, ...] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self._set(_unset=tuple(name for name, value in vars(self).items() if value is None))
+        if not all(isinstance(model, GrowthModel) for model in (self.model, *self.draws)):
+            raise RtiplanError("model must be a GrowthModel. For a fit's twin, pass it as fit=.")
+        self._check_limits()
+        self._check_calendar()
+        self._check_logs()
+        if self.benchmark is None:
+            self._set(benchmark=score_quantile(self.model, self.schedule[-1], _BENCHMARK_SHARE))
+        self._set(benchmark=finite_score(self.benchmark, "benchmark"))
+        objective_named(self.objective)
+
+    def _set(self, **values: object) -> None:
+        for name, value in values.items():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+            object.__setattr__(self, name, value)
+
+    def _check_limits(self) -> None:
+        least = {"n_students": 1, "seats": 0, "tier3_seats": 0, "group_size": 1, "sections": 0}
+        self._set(**{name: whole_number(getattr(self, name), name, least[name]) for name in least})
+        costs = _numbers(self.costs, "costs")
+        if costs.shape != (2,) or (costs <= 0).any():
+            raise RtiplanError("costs are two positive numbers: a year in Tier 2 and in Tier 3.")
+        self._set(costs=tuple(costs.tolist()))
+        if self.budget is not None:
+            self._set(budget=_amount(self.budget, "budget"))
+
+    def _check_calendar(self) -> None:
+        given = np.arange(10) / 10 if self.schedule is None else self.schedule
+        times = _numbers(given, "schedule")
+        if times.ndim != 1 or len(times) < 2 or times[0] < 0 or (np.diff(times) <= 0).any():
+            raise RtiplanError("schedule needs two or more rising times, from 0 on.")
+        self._set(
+            schedule=times,
+            screenings=_indices(self.screenings, "screenings", len(times)),
+            decisions=_indices(self.decisions, "decisions", len(times) - 1),
+            absence=_amount(self.absence, "absence"),
+        )
+        if self.absence >= 1:
+            raise RtiplanError(f"absence must be at least 0 and under 1, not {self.absence}.")
+
+    def _check_logs(self) -> None:
+        shape, given = (len(self.decisions), self.sections), self.difficulty
+        if given is None:
+            given = np.linspace(-1, 1, self.sections) * _DIFFICULTY_RANGE * (self.sections > 1)
+        difficulty = _numbers(given, "difficulty")
+        if difficulty.shape not in (shape, shape[1:]):
+            raise RtiplanError(
+                f"difficulty needs a logit for each of the {self.sections} sections, or such a "
+                f"row for each of the {shape[0]} decisions."
+            )
+        self._set(
+            difficulty=np.broadcast_to(difficulty, shape).copy(),
+            eta_std=_amount(self.eta_std, "eta_std"),
+        )
+
+    def changed(self, **changes: Any) -> "Scenario":
+        """Return a copy with these fields changed. A new `model` leaves the `draws` behind."""
+        known = [name for name in self.__dataclass_fields__ if name != "_unset"]
+        if unknown := sorted(set(changes) - set(known)):
+            raise RtiplanError(f"A scenario has no {unknown[0]!r}. It has: {', '.join(known)}.")
+        stale: dict[str, Any] = dict.fromkeys(self._unset)
+        if "model" in changes:
+            stale["draws"] = ()
+        return replace(self, **stale | changes) if changes else self
+
+    @cached_property
+    def course(self) -> Course:
+        return Course(self.model, self.schedule, self.draws)
+
+    @cached_property
+    def stops(self) -> Ints:
+        """The tests at which the agent is handed an observation: the decisions, and the last."""
+        return np.append(self.decisions, len(self.schedule) - 1)
+
+    @property
+    def decision_times(self) -> Floats:
+        """The times of the decisions, and last the end of the year."""
+        return self.schedule[self.stops]
+
+    @cached_property
+    def prices(self) -> Floats:
+        """The cost (tests, 2) of a seat in each tier for the period that a test starts, or inf."""
+        prices = np.full((len(self.schedule), 2), np.inf)
+        prices[self.decisions] = np.diff(self.decision_times)[:, None] * self.costs
+        return prices
+
+    @cached_property
+    def capacity(self) -> Ints:
+        """The seats in Tiers 2 and 3."""
+        return np.minimum([self.seats, self.tier3_seats], self.n_students)
+
+    @cached_property
+    def money(self) -> float:
+        """The budget, or without one the cost of filling every seat all year."""
+        if self.budget is None:
+            return float(self.prices[self.decisions].sum(axis=0) @ self.capacity)
+        return self.budget
+
+    @cached_property
+    def slack(self) -> float:
+        """The money by which rounding may overshoot."""
+        return _ROUNDING * self.money
+
+    @cached_property
+    def score_norms(self) -> tuple[Floats, Floats]:
+        """The mean and SD of each test's scaled scores, without support."""
+        return score_norms(self.model, self.schedule)
+
+    def history(self, observation: Observation) -> History:
+        """Return what the filter reads: a row for each student and test so far.
+
+        A vector environment's classrooms follow one another.
+        """
+        step = np.reshape(observation["step"], (-1, 1, 1))
+        times = self.schedule[: step.max() + 1]
+        scores = np.where(observation["observed"], observation["scores"], np.nan)
+        scores = _by_student(scores, len(times))
+        tier = _by_student(tiers_of(observation), len(times) - 1)
+        dose = np.zeros((*scores.shape, 2))
+        for column in (0, 1):
+            dose[..., 1:, column] = (tier == column + 2) * np.diff(times)
+        test = np.broadcast_to(np.arange(len(times)), scores.shape)
+        rows = slice(None) if (step == step.max()).all() else (test <= step).ravel()
+        order = test.ravel()[rows]
+        return History(order == 0, times[order], scores.ravel()[rows], dose.reshape(-1, 2)[rows])
+
+
+def tiers_of(observation: Observation) -> np.ndarray:
+    """Return each student's tier after each test but the last. It is 1 after tests to come."""
+    return 1 + observation["seated"] + observation.get("tier3", 0)
+
+
+def _by_student(values: np.ndarray, tests: int) -> np.ndarray:
+    return values.reshape(-1, *values.shape[-2:])[:, :tests].transpose(0, 2, 1)
+
+
+def _numbers(values: Any, name: str) -> Floats:
+    try:
+        numbers = np.array(values, dtype=float)
+    except (TypeError, ValueError):
+        numbers = np.array(np.nan)
+    if not np.isfinite(numbers).all():
+        raise RtiplanError(f"{name} takes finite numbers, not {values!r}.")
+    return numbers
+
+
+def _amount(value: object, name: str) -> float:
+    number = _numbers(value, name)
+    if number.ndim or number < 0:
+        raise RtiplanError(f"{name} must be a number, at least 0, not {value!r}.")
+    return float(number)
+
+
+def _indices(values: Any, name: str, count: int) -> Ints:
+    if values is None:
+        return np.arange(count)
+    given = _numbers(values, name)
+    listed = given.ndim == 1 and np.isin(given, range(count)).all() and (np.diff(given) > 0).all()
+    if not (listed and 0 in given):
+        raise RtiplanError(
+            f"{name} lists rising positions in schedule, starting with 0 and going up to "
+            f"{count - 1} at most, not {values!r}."
+        )
+    return given.astype(np.int64)

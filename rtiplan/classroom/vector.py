@@ -1,0 +1,126 @@
+"""Many classrooms stepped at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.error import ResetNeeded
+from gymnasium.utils import seeding
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from estimation.arrays import Bools, Floats
+from estimation.errors import RtiplanError
+from rtiplan.allocation import whole_number
+from rtiplan.classroom.catalogue import make_scenario
+from rtiplan.classroom.env import ClassroomEnv
+from rtiplan.classroom.render import draw
+from rtiplan.classroom.rooms import Rooms, check_render_mode, one_room
+from rtiplan.classroom.scenario import Observation, Scenario
+
+
+class ClassroomVectorEnv(VectorEnv[Observation, np.ndarray, np.ndarray]):
+    """`num_envs` classrooms, which take `ClassroomEnv`'s arguments by keyword.
+
+    For the same seeds and actions, it returns exactly what a `SyncVectorEnv` of them would.
+    """
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        *,
+        autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+        scenario: str | Scenario = "almond",
+        reward: str = "final",
+        reveal: bool = False,
+        render_mode: str | None = None,
+        **changes: Any,
+    ) -> None:
+        self.num_envs = whole_number(num_envs, "num_envs", least=1)
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self.metadata = {**ClassroomEnv.metadata, "autoreset_mode": self.autoreset_mode}
+        self.scenario = make_scenario(scenario, **changes)
+        self.reveal, self.render_mode = reveal, check_render_mode(render_mode)
+        self._rooms = rooms = Rooms(self.scenario, self.num_envs, reward)
+        self._generators: list[Any] = [None] * self.num_envs
+        self._shape = (self.num_envs, self.scenario.n_students)
+        self._started = False
+        self.single_action_space = rooms.action_space
+        self.single_observation_space = rooms.observation_space
+        self.action_space = batch_space(rooms.action_space, self.num_envs)
+        self.observation_space = batch_space(rooms.observation_space, self.num_envs)
+
+    def reset(
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> tuple[Observation, dict[str, Any]]:
+        """Start new years, in all classrooms or those of `options["reset_mask"]`.
+
+        An integer seeds the classrooms with `seed`, `seed + 1` and so on.
+        """
+        seeds = self._seeds(seed)
+        mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, dtype=bool)))
+        if mask.shape != (self.num_envs,) or mask.dtype != bool:
+            raise RtiplanError(f"reset_mask must be an array of {self.num_envs} booleans.")
+        if not (self._started or mask.all()):
+            raise ResetNeeded("Reset every classroom once before resetting only some.")
+        if isinstance(seed, int):
+            super().reset(seed=seed)
+        which = np.flatnonzero(mask)
+        for room in which.tolist():
+            if seeds[room] is not None or self._generators[room] is None:
+                self._generators[room] = seeding.np_random(seeds[room])[0]
+        self._rooms.start(which, self._generators)
+        self._started = True
+        return self._rooms.observe(), self._info(mask)
+
+    def _seeds(self, seed: Any) -> list[int | None]:
+        if seed is None:
+            return [None] * self.num_envs
+        seeds = seed + np.arange(self.num_envs, dtype=object) if np.ndim(seed) == 0 else seed
+        if len(seeds) != self.num_envs:
+            raise RtiplanError(f"Give one seed, or one for each of {self.num_envs} classrooms.")
+        return [int(each) if isinstance(each, np.integer) else each for each in seeds]
+
+    def step(self, actions: np.ndarray) -> tuple[Observation, Floats, Bools, Bools, dict[str, Any]]:
+        rooms, mode = self._rooms, self.autoreset_mode
+        waiting = rooms.ended
+        if not self._started or (mode == AutoresetMode.DISABLED and waiting.any()):
+            raise ResetNeeded("No year is under way in some classrooms. Call reset() first.")
+        rewards = rooms.step(np.flatnonzero(~waiting), rooms.priorities(actions, self._shape))
+        ended, final = rooms.ended & ~waiting, {}
+        if mode == AutoresetMode.SAME_STEP and ended.any():
+            final, waiting = self._final(ended), ended
+        if waiting.any():
+            rooms.start(np.flatnonzero(waiting), self._generators)
+        info = final | self._info(np.ones(self.num_envs, dtype=bool))
+        return rooms.observe(), rewards, ended, np.zeros(self.num_envs, dtype=bool), info
+
+    def render(self) -> tuple[Any, ...]:
+        """Return a frame for each classroom."""
+        batch = self._rooms.observe()
+        return tuple(
+            draw(self.render_mode, self.scenario, one_room(batch, room))
+            for room in range(self.num_envs)
+        )
+
+    def action_for(self, tiers: Any) -> np.ndarray:
+        """Return the actions that give these tiers (classrooms, students), as `ClassroomEnv`."""
+        return self._rooms.action_for(tiers, self._shape)
+
+    def _info(self, mask: Bools) -> dict[str, Any]:
+        info: dict[str, Any] = {}
+        for name, values in self._rooms.reveal().items() if self.reveal else ():
+            values[~mask] = 0
+            info[name], info[f"_{name}"] = values, mask.copy()
+        return info
+
+    def _final(self, ended: Bools) -> dict[str, Any]:
+        """Return the last observations and infos of the years that end, before they restart."""
+        batch, last = self._rooms.observe(), np.full(self.num_envs, None, dtype=object)
+        for room in np.flatnonzero(ended).tolist():
+            last[room] = one_room(batch, room)
+        final = {"final_obs": last, "final_info": self._info(ended)}
+        return final | {f"_{name}": ended.copy() for name in final}

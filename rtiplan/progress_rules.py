@@ -1,0 +1,86 @@
+"""The two rules by which schools read a student's monitoring scores against a goal line."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from estimation.arrays import Floats
+from estimation.errors import RtiplanError
+
+_POINTS = 4
+_TREND_POINTS = 6
+_SAME_SLOPE = 0.1  # a trend within this share of the goal line's slope is on track
+
+
+class Progress(StrEnum):
+    """What a rule says of a student."""
+
+    ABOVE = "above"  # raise the goal, or fade the support
+    ON_TRACK = "on track"  # carry on
+    BELOW = "below"  # change or intensify the support
+    TOO_FEW = "too few scores"
+
+
+@dataclass(frozen=True)
+class GoalLine:
+    """The straight line from a student's baseline to their goal."""
+
+    start_time: float
+    start_score: float
+    end_time: float
+    end_score: float
+
+    def __post_init__(self) -> None:
+        if not (np.isfinite(list(vars(self).values())).all() and self.end_time > self.start_time):
+            raise RtiplanError("A goal line needs finite scores, and an end after its start.")
+
+    @property
+    def slope(self) -> float:
+        return (self.end_score - self.start_score) / (self.end_time - self.start_time)
+
+    def at(self, times: ArrayLike) -> Floats:
+        return self.start_score + self.slope * (np.asarray(times, dtype=float) - self.start_time)
+
+
+def four_point_rule(times: ArrayLike, scores: ArrayLike, goal: GoalLine) -> Progress:
+    """Say whether the last four scores since the baseline all lie on one side of the goal line."""
+    time, score = _scored(times, scores, goal.start_time)
+    if len(time) < _POINTS:
+        return Progress.TOO_FEW
+    distance = score[-_POINTS:] - goal.at(time[-_POINTS:])
+    if (distance > 0).all():
+        return Progress.ABOVE
+    return Progress.BELOW if (distance < 0).all() else Progress.ON_TRACK
+
+
+def trend_line_rule(times: ArrayLike, scores: ArrayLike, goal: GoalLine) -> Progress:
+    """Compare the slope of six or more scores since the baseline with the goal line's."""
+    time, score = _scored(times, scores, goal.start_time)
+    if len(time) < _TREND_POINTS or time[0] == time[-1]:
+        return Progress.TOO_FEW
+    excess = trend_line(time, score)[1] - goal.slope
+    if abs(excess) <= _SAME_SLOPE * abs(goal.slope):
+        return Progress.ON_TRACK
+    return Progress.ABOVE if excess > 0 else Progress.BELOW
+
+
+def trend_line(times: ArrayLike, scores: ArrayLike) -> tuple[float, float]:
+    """Return the intercept and slope of the least squares line through the scores."""
+    time, score = _scored(times, scores, -np.inf)
+    if not len(time) or time[0] == time[-1]:
+        raise RtiplanError("A trend line needs scores at two different times.")
+    offset = time - time.mean()
+    slope = offset @ (score - score[0]) / (offset @ offset)
+    return float(score.mean() - slope * time.mean()), float(slope)
+
+
+def _scored(times: ArrayLike, scores: ArrayLike, after: float) -> tuple[Floats, Floats]:
+    """Return the tests that have a score and come after a time, in order."""
+    time, score = np.asarray(times, dtype=float), np.asarray(scores, dtype=float)
+    if time.ndim != 1 or time.shape != score.shape:
+        raise RtiplanError("Give one time for each score.")
+    kept = np.flatnonzero((time > after) & ~np.isnan(score))
+    kept = kept[np.lexsort((score[kept], time[kept]))]
+    return time[kept], score[kept]
