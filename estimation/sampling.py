@@ -1,98 +1,125 @@
-"""Independence Metropolis for a small posterior whose density is cheap."""
+"""Independence Metropolis for a small posterior whose density is cheap at many points at once."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from arviz_stats.base import array_stats
-from scipy.optimize import approx_fprime, minimize
-from scipy.special import logsumexp, softmax
-from scipy.stats import multivariate_t
+from scipy.special import softmax
 
 from estimation.arrays import Floats
-from estimation.errors import ConvergenceError
+from estimation.convergence import diagnose
+from estimation.laplace import LogDensity, Peak
 from estimation.posterior import CHAINS
 
-LogDensity = Callable[[Floats], Floats]
-"""Takes points shaped (n, dimensions), and gives a log density for each."""
+_PARTS = 8
+_PILOTS = (1000, 1000, 2000, 3000, 4000, 6000, 10_000)
+_DRAWS, _MAX_THINNING = 1000, 64
 
-Mixture = list[tuple[Floats, Floats]]
-"""The centre and shape of each of several equally likely t distributions."""
 
-MAX_RHAT, MIN_ESS = 1.01, 400
-_TAILS, _SLICES = 6, 4
-_ADAPTATION = (600, 800, 1000)
-_FIRST_DRAWS, _MAX_DRAWS = 1000, 40_000
+class _Mixture(NamedTuple):
+    """Equally likely t distributions. The last two span the whole posterior, to guard its tails."""
+
+    centres: Floats
+    shapes: Floats
+
+    @property
+    def tails(self) -> int:
+        return max(self.centres.shape[1], 6)
+
+    def draw(self, size: int, rng: np.random.Generator) -> Floats:
+        parts, dimensions = self.centres.shape
+        spread = np.sqrt(self.tails / rng.chisquare(self.tails, (parts, size // parts, 1)))
+        standard = rng.standard_normal((parts, size // parts, dimensions)) * spread
+        points = self.centres[:, None] + standard @ np.linalg.cholesky(self.shapes).mT
+        return rng.permutation(np.concatenate(points))
+
+    def densities(self, points: Floats) -> Floats:
+        """Return each part's density (parts, points), up to one constant."""
+        inverses = np.linalg.inv(np.linalg.cholesky(self.shapes))
+        log_sizes = np.log(inverses.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        out = np.empty((len(inverses), len(points)))
+        for part, (centre, inverse) in enumerate(zip(self.centres, inverses, strict=True)):
+            away = (points - centre) @ inverse.T
+            out[part] = np.log1p(np.einsum("ij,ij->i", away, away) / self.tails)
+        power = (self.tails + points.shape[1]) / 2
+        return np.exp((log_sizes - log_sizes.max())[:, None] - power * out)
+
+    def refitted(self, points: Floats, mass: Floats, shares: Floats) -> "_Mixture":
+        """Move each part to its share of the weighted points, as far as their number warrants."""
+        centres, shapes = self.centres.copy(), self.shapes.copy()
+        for part, weight in enumerate([*(shares * mass), mass, mass]):
+            weight = (weight + 1e-200) / (weight + 1e-200).sum()
+            trust = 1 / (1 + (1 + points.shape[1] ** 2 / 6) * weight @ weight)
+            mean = weight @ points
+            centres[part] += trust * (mean - centres[part])
+            shapes[part] += trust * ((weight * (points - mean).T) @ (points - mean) - shapes[part])
+        return _Mixture(centres, shapes)
 
 
 def sample(
-    log_density: LogDensity, start: Floats, bounds: Floats, axis: int, rng: np.random.Generator
-) -> Floats:
-    """Return draws (chain, draw, dimension), sampling on until ArviZ's diagnostics pass.
+    log_density: LogDensity,
+    peak: Peak,
+    axis: int,
+    variables: Callable[[Floats], dict[str, Floats]],
+    rng: np.random.Generator,
+    advice: str,
+) -> tuple[Floats, dict[str, Floats]]:
+    """Return points (chain, draw, dimension) and their `variables`, once those have converged.
 
-    `bounds` is (dimensions, 2). The posterior may bend or narrow along the coordinate `axis`.
+    The proposal starts at `peak`. It is cut into slices along the coordinate `axis`, where the
+    posterior bends most, and then fitted by EM. The chains run on it unchanged, so they are exact.
     """
 
-    def propose(mixture: Mixture, size: int) -> tuple[Floats, Floats]:
-        parts = [multivariate_t(*part, df=_TAILS, allow_singular=True) for part in mixture]
-        points = np.concatenate([part.rvs(size // len(parts), random_state=rng) for part in parts])
-        points = rng.permutation(points)
-        inside = ((points > bounds[:, 0]) & (points < bounds[:, 1])).all(axis=1)
-        log_weight = np.full(len(points), -np.inf)
-        log_weight[inside] = log_density(points[inside])
-        return points, log_weight - logsumexp([part.logpdf(points) for part in parts], axis=0)
+    def propose(size: int) -> tuple[Floats, Floats, Floats]:
+        points = mixture.draw(size, rng)
+        densities = mixture.densities(points) + 1e-300
+        shares = densities[:_PARTS] / densities[:_PARTS].sum(axis=0)
+        return points, log_density(points) - np.log(densities.sum(axis=0)), shares
 
-    mixture = [_laplace(log_density, start, bounds)] * _SLICES
-    for size in _ADAPTATION:
-        mixture = _adapt(mixture, *propose(mixture, size), axis)
-    length = _FIRST_DRAWS
-    while length <= _MAX_DRAWS:
-        points, log_weight = propose(mixture, CHAINS * length)
-        chains = np.split(np.arange(len(points)), CHAINS)
-        draws = points[np.array([rows[_metropolis(log_weight[rows], rng)] for rows in chains])]
-        by_dimension = np.moveaxis(draws, -1, 0)
-        rhat, ess = array_stats.rhat(by_dimension).max(), array_stats.ess(by_dimension).min()
-        if rhat <= MAX_RHAT and ess >= MIN_ESS:
-            return draws
-        mixture = _adapt(mixture, points, log_weight, axis)
-        length *= 2
-    raise ConvergenceError(
-        f"The sampler did not converge (R-hat {rhat:.4g}, effective size {ess:.0f}). The records "
-        "say too little about the model. It takes three tests, the first of them near time 0."
+    widening = 1 + 4 / len(peak.point)
+    mixture = _Mixture(
+        *(np.array([x] * (_PARTS + 2)) for x in (peak.point, widening * peak.covariance))
     )
+    for pilot, size in enumerate(_PILOTS):
+        points, log_weight, shares = propose(size)
+        mass = softmax(log_weight)
+        mixture = mixture.refitted(
+            points, mass, shares if pilot > 1 else _slices(points[:, axis], mass)
+        )
+        efficiency = 1 / (mass @ mass) / size
+        if efficiency > 0.7 - 0.1 * pilot:
+            break
+    thinning = int(min(1.2 / efficiency, 8))
+    while True:
+        points, log_weight, shares = propose(CHAINS * _DRAWS * thinning)
+        chains = np.split(np.arange(len(points)), CHAINS)
+        held = np.array([rows[_metropolis(log_weight[rows], rng)][::thinning] for rows in chains])
+        draws = {
+            name: values.reshape(*held.shape, *values.shape[1:])
+            for name, values in variables(points[held.ravel()]).items()
+        }
+        if (diagnosis := diagnose(draws)).converged:
+            return points[held], draws
+        if thinning >= _MAX_THINNING:
+            raise diagnosis.error(advice)
+        mixture = mixture.refitted(points, softmax(log_weight), shares)
+        thinning *= 2
 
 
-def _laplace(log_density: LogDensity, start: Floats, bounds: Floats) -> tuple[Floats, Floats]:
-    def cost(point: Floats) -> float:
-        return -float(log_density(point[None])[0])
-
-    mode = minimize(cost, start, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-12}).x
-    curvature = approx_fprime(mode, lambda point: approx_fprime(point, cost, 1e-4), 1e-4)
-    sizes, directions = np.linalg.eigh((curvature + curvature.T) / 2)
-    return mode, directions / np.maximum(np.abs(sizes), 1) @ directions.T
-
-
-def _adapt(mixture: Mixture, points: Floats, log_weight: Floats, axis: int) -> Mixture:
-    """Refit each part to one slice of the weighted points, as far as their number warrants."""
-    order = np.argsort(points[:, axis])
-    points, mass = points[order], softmax(log_weight[order])
-    position = (np.cumsum(mass) - mass / 2) * len(mixture) - 0.5
-    adapted = []
-    for index, (centre, shape) in enumerate(mixture):
-        weight = mass * np.exp(-((position - index) ** 2))
-        weight /= weight.sum()
-        trust = 1 / (1 + len(centre) * weight @ weight)
-        mean = weight @ points
-        spread = (weight * (points - mean).T) @ (points - mean)
-        adapted.append((centre + trust * (mean - centre), shape + trust * (spread - shape)))
-    return adapted
+def _slices(values: Floats, mass: Floats) -> Floats:
+    """Share points among overlapping slices that hold equal mass."""
+    order = np.argsort(values)
+    position = np.empty(len(values))
+    position[order] = (np.cumsum(mass[order]) - mass[order] / 2) * _PARTS - 0.5
+    return np.exp(-((position - np.arange(_PARTS)[:, None]) ** 2))
 
 
 def _metropolis(log_weight: Floats, rng: np.random.Generator) -> list[int]:
     """Return the proposal that the chain holds at each step. It starts at a resampled one."""
     held = int(rng.choice(len(log_weight), p=softmax(log_weight)))
-    path = []
-    for step, threshold in enumerate(log_weight + rng.exponential(size=len(log_weight))):
-        if threshold > log_weight[held]:
+    path, weights = [], log_weight.tolist()
+    for step, threshold in enumerate((log_weight + rng.exponential(size=len(weights))).tolist()):
+        if threshold > weights[held]:
             held = step
         path.append(held)
     return path

@@ -1,4 +1,4 @@
 HOMES: dict[str, tuple[str, ...]] = {
-    "estimation.almond": ("GrowthFit", "fit_growth"),
+    "estimation.almond": ("GrowthFit", "fit_growth", "growth_mle"),
     "estimation.cmdstan.toolchain": ("StanError",),
 }

@@ -1,0 +1,157 @@
+"""The records as both engines read them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from estimation.almond.variant import Variant
+from estimation.arrays import Bools, Floats, Ints, ends, group_ids, latest, previous
+from estimation.errors import NotEstimableError, RtiplanError
+from estimation.records import History, Records
+
+MAX_WINDOWS, MAX_GROUPS = 40, 2000
+_BLENDS = 8  # steps between two windows at which a test's form is placed
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Tests that have a score, ordered by student and then by time.
+
+    Scores are measured from `centre` in `unit`s: the mean and SD of the students' first scores.
+    """
+
+    rows: Ints  # in the records' table
+    first: Bools
+    age: Floats
+    gap: Floats
+    dose: Floats  # (rows, 2): years in Tiers 2 and 3 since the row before
+    score: Floats
+    centre: float
+    unit: float
+    form: Ints  # a row of `blend`
+    group: Ints  # the small group behind the dose, counted from 1; 0 for none
+    blend: Floats = field(default_factory=lambda: np.zeros((1, 0)))  # (forms, windows)
+    windows: pd.DataFrame | None = None  # grade, year, season, age and equating
+    groups: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, history: History, kept: Bools) -> "Panel":
+        """Return the plain panel of these rows, or say why it cannot show growth."""
+        if not kept.any() or not 2 <= (history := history.only(kept)).first.sum() < kept.sum():
+            raise NotEstimableError("Growth needs several students, and two tests of some.")
+        opening = history.score[history.first]
+        centre, unit = float(opening.mean()), float(opening.std())
+        gains = np.diff(history.score)[~history.first[1:]]
+        if not min(unit, gains.std()) > 1e-9 * np.abs(history.score).max():
+            raise NotEstimableError("Growth needs first scores that vary, and gains that vary.")
+        score, none = (history.score - centre) / unit, np.zeros(len(history.age), dtype=np.int64)
+        timing = history.first, history.age, history.gap, np.ascontiguousarray(history.dose)
+        return cls(np.flatnonzero(kept), *timing, score, centre, unit, none, none)
+
+    @cached_property
+    def anchor(self) -> float:
+        """The age at which most students are first tested."""
+        return float(np.median(self.age[self.first]))
+
+    @cached_property
+    def typical_gap(self) -> float:
+        return float(np.median(self.gap[~self.first]))
+
+    @cached_property
+    def typical_span(self) -> float:
+        """The years from a student's first test to their last."""
+        span = self.age[ends(self.first)] - self.age[self.first]
+        return float(np.median(span[span > 0]))
+
+    @cached_property
+    def tiers(self) -> Bools:
+        """Whether anybody had Tier 2, and Tier 3, before a test."""
+        return self.dose.max(axis=0) > 0
+
+
+def build_panel(records: Records, variant: Variant, equating: Sequence[float] | None) -> Panel:
+    """Prepare the records for this variant of the model."""
+    history, window = records.history, records.column("window")
+    constants = _equating(equating, window.max() + 1)
+    history = history._replace(score=history.score - np.append(constants, 0)[window])
+    panel = Panel.of(history, ~np.isnan(history.score))
+    if variant.window_errors or variant.window_means or equating is not None:
+        panel = _with_windows(panel, records, constants)
+        if len(constants) > MAX_WINDOWS and (variant.window_errors or variant.window_means):
+            raise RtiplanError(
+                f"The records have {len(constants)} windows, and fit_growth takes {MAX_WINDOWS} "
+                "with a mean or an error for each. Fit fewer grades, or use estimate_effect."
+            )
+    return _with_groups(panel, records) if variant.group_effects else panel
+
+
+def _equating(equating: Sequence[float] | None, windows: int) -> Floats:
+    if equating is None:
+        return np.zeros(windows)
+    try:
+        constants = np.array(equating, dtype=float)
+    except (TypeError, ValueError):
+        constants = np.array(np.nan)
+    if constants.shape != (windows,) or not np.isfinite(constants).all():
+        raise RtiplanError(
+            f"equating must list {windows} numbers: for each window of records.table.window, in "
+            "order, the points by which its form is easier than the common scale."
+        )
+    return constants
+
+
+def _with_windows(panel: Panel, records: Records, equating: Floats) -> Panel:
+    """Give each test its window's form, and a test between windows a blend of the two."""
+    table = records.table.iloc[panel.rows]
+    if not len(equating):
+        raise NotEstimableError("The records have no screening windows. Add a `window` column.")
+    windows = (
+        table[table.window >= 0]
+        .groupby("window")
+        .agg(
+            grade=("grade", "first"),
+            year=("year", "first"),
+            season=("season", "mean"),
+            age=("age", "mean"),
+        )
+        .astype({"grade": str})
+        .assign(equating=equating)
+    )
+    window, season = table.window.to_numpy(), table.season.to_numpy()
+    form, blends = window.copy(), [np.eye(len(windows))]
+    for (grade, year), rows in table.groupby(["grade", "year"], observed=True).indices.items():
+        rows = rows[window[rows] < 0]
+        own = windows[(windows.grade == str(grade)) & (windows.year == year)].sort_values("season")
+        place = np.interp(season[rows], own.season, range(len(own))) if len(own) else 0.0 * rows
+        places, local = np.unique(np.round(place * _BLENDS) / _BLENDS, return_inverse=True)
+        blend = np.zeros((len(places), len(windows)))
+        blend[:, own.index] = np.maximum(1 - np.abs(places[:, None] - np.arange(len(own))), 0)
+        form[rows] = sum(map(len, blends)) + local
+        blends.append(blend)
+    return replace(panel, form=form, blend=np.vstack(blends), windows=windows)
+
+
+def _with_groups(panel: Panel, records: Records) -> Panel:
+    """Find the group behind each dose. One name in two schools, grades or years is two groups."""
+    table, first = records.table, records.history.first
+    named = table.group.notna().to_numpy() if "group" in table else np.zeros(len(table), bool)
+    source = previous(latest(named | first), first)[panel.rows]
+    member = named[source] & panel.dose.any(axis=1) & ~first[panel.rows]
+    if not member.any():
+        raise NotEstimableError(
+            "group_effects needs a `group` column that names each seated student's small group."
+        )
+    keys, source = ["school", "grade", "year", "group"], source[member]
+    ids = group_ids(*(records.column(key)[source] for key in keys))
+    if not 3 <= ids.max() + 1 <= MAX_GROUPS:
+        raise NotEstimableError(
+            f"group_effects takes 3 to {MAX_GROUPS:,} groups, and the records have {ids.max() + 1}."
+        )
+    labels = table.iloc[source[np.unique(ids, return_index=True)[1]]][keys].astype(str)
+    shown = [key for key in keys if key == "group" or labels[key].nunique() > 1]
+    group = np.zeros_like(panel.group)
+    group[member] = ids + 1
+    return replace(panel, group=group, groups=tuple(labels[shown].agg(" / ".join, axis=1)))

@@ -1,0 +1,101 @@
+"""What `fit_growth` returns."""
+
+import math
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import pandas as pd
+
+from estimation.almond.density import Named
+from estimation.almond.panel import Panel
+from estimation.errors import RtiplanError
+from estimation.growth import GrowthModel
+from estimation.measurement import Windows
+from estimation.posterior import Posterior
+
+_EFFECTS = {"treat_eff": "Tier 2", "tier3_eff": "Tier 3"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GrowthFit(Posterior):
+    """The posterior of Almond's model. docs/almond.md lists the variables.
+
+    `windows` describes the windows of a fit with unequal forms. `cuts` has each school's cut in
+    each window, and its override rate, under the override model. `notes` says what else to know.
+    """
+
+    windows: pd.DataFrame | None = None
+    cuts: pd.DataFrame | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def model(self) -> GrowthModel:
+        """The model at the posterior mean."""
+        means: dict = {name: values.mean(axis=(0, 1)) for name, values in self.draws.items()}
+        known = {
+            field.name: means[field.name] for field in fields(GrowthModel) if field.name in means
+        }
+        model = GrowthModel(**known, treat_std=self.draws["treat_eff"].std())
+        if self.windows is None:
+            return model
+        growth = model.obs_slope * model.slope_mu
+        shift = self.windows.equating + means.get("window_shift", 0.0)
+        table = self.windows[["grade", "year", "season"]].assign(
+            mean=model.obs_mean + growth * self.windows.age + shift,
+            spread=model.obs_slope,
+            error=means.get("window_error", model.res_std),
+            doubt=0.0,
+            growth=growth,
+            growth_doubt=model.obs_slope * self.draws["slope_mu"].std(),
+            growth_seen=True,
+        )
+        return replace(model, windows=Windows(table))
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the mean, SD and central interval of each variable that is one number."""
+        if not 0 < level < 1:
+            raise RtiplanError(f"An interval's level is between 0 and 1, not {level}.")
+        draws = pd.DataFrame({name: v.ravel() for name, v in self.draws.items() if v.ndim == 2})
+        lower, upper = draws.quantile((1 - level) / 2), draws.quantile((1 + level) / 2)
+        return pd.DataFrame(
+            {"mean": draws.mean(), "std": draws.std(), "lower": lower, "upper": upper}
+        )
+
+    def __repr__(self) -> str:
+        return "\n".join(["GrowthFit", self.summary().round(3).to_string(), *self.notes])
+
+
+def in_points(named: Named, panel: Panel) -> Named:
+    """Put parameters that are in the panel's score units into points, and add the `effect`."""
+    scaled = ("obs_mean", "obs_std", "window_shift", "window_error")
+    out = {name: values * (panel.unit if name in scaled else 1) for name, values in named.items()}
+    out["obs_mean"] = out["obs_mean"] + panel.centre
+    if "treat_eff" in out:
+        out["effect"] = out["treat_eff"] * out["obs_std"] * np.sqrt(out["obs_rel"])
+    return out
+
+
+def notes_on(draws: Named, panel: Panel) -> tuple[str, ...]:
+    """Say where the posterior rests on the prior or the model's shape more than on the records."""
+    notes = []
+    if not panel.tiers[0]:
+        notes.append("Nobody had Tier 2 before a test, so treat_eff and effect keep their prior.")
+    always = np.bincount(np.cumsum(panel.first) - 1, panel.dose.sum(axis=1)).all()
+    for (name, tier), given in zip(_EFFECTS.items(), panel.tiers, strict=True):
+        tie = np.corrcoef(draws[name].ravel(), draws["slope_mu"].ravel())[0, 1] if given else 0
+        if tie < -0.9:
+            notes.append(
+                f"The effect of {tier} can hardly be told from the slope (they correlate "
+                f"{tie:.2f}), because nearly all of the growth on record was under support. "
+                + ("It rests on the tests before support, and on straight growth. " * bool(always))
+                + "Add students without support, or a longer baseline."
+            )
+    if (
+        abs(draws["slope_mu"].mean()) > 6
+        or math.hypot(*(draws[n].mean() for n in ("slope_std", "var_innov"))) > 3
+    ):
+        notes.append(
+            "Growth is far faster or more varied than the priors expect of a year, so they pull "
+            "on the estimates. Check that `time` is in years, from about the first test."
+        )
+    return tuple(notes)

@@ -1,0 +1,108 @@
+"""The Stan engine of `fit_growth`."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from estimation.almond.density import ERROR_PRIOR, Density, Named
+from estimation.almond.mode import Mode
+from estimation.almond.variant import Variant
+from estimation.arrays import running_sum
+from estimation.cmdstan.nuts import sample_program
+from estimation.cmdstan.toolchain import require_toolchain
+from estimation.errors import RtiplanError
+from estimation.posterior import CHAINS
+
+_SHARPEST_TEACHER = 0.05
+
+
+def check_for_stan(variant: Variant) -> None:
+    """Refuse what the Stan programs do not hold, before any work is done."""
+    for name in ("window_means", "by_level", "group_effects"):
+        if getattr(variant, name):
+            raise RtiplanError(f"{name} is for engine='native'.")
+    noise = variant.teacher_noise
+    if variant.judged and noise is not None and noise < _SHARPEST_TEACHER:
+        raise RtiplanError(
+            f"Stan follows gradients, and a teacher with noise under {_SHARPEST_TEACHER} leaves it "
+            "none to follow. Use engine='native'."
+        )
+    require_toolchain()
+
+
+def sample_in_stan(
+    mode: Mode, seed: int, program: str | PathLike[str] | None, advice: str
+) -> Named:
+    """Return the draws that the native engine would, from stan/growth*.stan."""
+    density, variant = mode.density, mode.density.variant
+    named = {name: values[0] for name, values in density.unpack(mode.peak.point[None])[1].items()}
+    packaged = "growth_override" if variant.judged else "growth"
+    draws = sample_program(
+        Path(program) if program else packaged,
+        stan_data(density),
+        seed,
+        inits=_inits(mode, seed),
+        warmup=400,
+        draws=400,
+        adapt_delta=0.9,
+        advice=advice,
+        metric="diag_e" if variant.judged else "dense_e",
+        monitor=list(named),
+    )
+    if program:  # a changed program may have parameters of its own
+        named |= {name: v for name, v in draws.items() if v.ndim == 2 and name != "anchor_mean"}
+    return {name: draws[name] for name in named}
+
+
+def stan_data(density: Density) -> dict[str, Any]:
+    """Lay the panel out as the paper does, a vector of students for each test."""
+    panel, variant = density.panel, density.variant
+    student = np.cumsum(panel.first) - 1
+    test = running_sum(np.ones(len(student), dtype=np.int64), panel.first) - 1
+
+    def padded(values: np.ndarray) -> np.ndarray:
+        out = np.zeros((test.max() + 1, student[-1] + 1), dtype=values.dtype)
+        out[test, student] = values
+        return out
+
+    errors = density.bases[1]
+    data = {
+        "T": test.max() + 1,
+        "I": student[-1] + 1,
+        "seen": padded(np.ones(len(student))),
+        "obs": padded(panel.score),
+        "elapsed": padded(panel.gap),
+        "dose2": padded(panel.dose[:, 0]),
+        "dose3": padded(panel.dose[:, 1]),
+        "anchor": panel.anchor,
+        "wiener": int(variant.wiener),
+        "F": len(panel.blend),
+        "W": len(errors),
+        "K": errors.shape[1],
+        "form": padded(panel.form) + 1,
+        "blend": panel.blend,
+        "error_basis": ERROR_PRIOR * errors,
+    }
+    if variant.judged:
+        data |= {name: padded(values) for name, values in density.decisions._asdict().items()}
+        for name in ("override", "teacher_noise"):
+            value = getattr(variant, name)
+            data[f"fixed_{name}"] = -1 if value is None else value
+    return data
+
+
+def _inits(mode: Mode, seed: int) -> list[dict[str, Any]]:
+    """Start the chains apart, at points of the normal approximation that are in the support."""
+    density, peak = mode
+    rng = np.random.default_rng(seed)
+    points = np.vstack(
+        [rng.multivariate_normal(peak.point, peak.covariance, 200), [peak.point] * CHAINS]
+    )
+    points = points[np.isfinite(density(points))][:CHAINS]
+    named = density.unpack(points)[1] | {"anchor_mean": points[:, 0]}
+    for name in ("var_innov", "override", "teacher_noise"):
+        if name in density.names or (name == "var_innov" and density.variant.wiener):
+            named[f"free_{name}"] = named[name][:, None]
+    return [{name: values[chain] for name, values in named.items()} for chain in range(CHAINS)]
