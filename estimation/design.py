@@ -1,17 +1,36 @@
 """The regressors for the filter's forecast errors: the doses, the rule, and terms for misfit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from estimation import kalman, misfit
-from estimation.arrays import Floats, Ints, group_ids, group_rows, previous, running_sum
+from estimation.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    group_ids,
+    group_means,
+    group_rows,
+    previous,
+    running_sum,
+)
 from estimation.calibration import Calibration
 from estimation.cuts import Cuts
 from estimation.records import History, Records
 
-# The columns of the matrix. The terms of two misfit curves follow, from CURVES on.
-ERROR, DOSE, DOSE3, RULE, LAST_VALUE, RANK, FLOOR, CEILING, CURVES = range(9)
+# The columns. RESPONSE is how far the errors fall for each point of effect that is removed.
+ERROR, RESPONSE, DOSE, RULE, SHAM, DOSE3 = range(6)
+LINEAR = np.arange(DOSE3, 12)
+CURVES = np.arange(LINEAR[-1] + 1, LINEAR[-1] + 1 + 4 * misfit.TERMS)
+POOLED = CURVES[-1] + 1  # the columns from here on have a free slope in each window
+WIDTH = POOLED + 7
+
+_BLOCK = 4096  # rows, few enough to stay in the processor's cache
+_OUTLYING = 2.0  # SDs, past which a forecast error counts no further
+_SHAM_DISTANCE = 0.2  # the share of students between the real cut and the sham one
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,30 +40,17 @@ class Design:
     history: History
     cuts: Cuts
     windows: list[Ints]  # the rows of each window
-    cell: Ints  # students who share a school, this window and the one before
+    window: Ints
+    cell: Ints  # students who share a school and a window; first tests stand apart
     clusters: list[Ints]  # groupings within which errors may be related
 
-    def matrix(self, calibration: Calibration, before: Floats) -> Floats:
-        """Return the forecast errors, and how far each regressor would move them."""
-        series, first, spread = calibration.series, self.history.first, calibration.spread
-        score, prescribed = self._rule(calibration.effects[0], series.gap)
-        standing = previous(misfit.standing(score, self.history.score, self.windows), first)
-        total = running_sum(self.history.dose, first) / spread[:, None]
-        forecast, second_curve = before[:, 0], CURVES + misfit.TERMS
+    @property
+    def sham_share(self) -> float:
+        """The share of students below a cut that nobody used."""
+        share = float(self.cuts.seated[self.cuts.decided].mean()) if self.cuts.decided.any() else 0
+        return share + _SHAM_DISTANCE * (1 if share < 0.6 else -1)
 
-        matrix = np.empty((len(first), second_curve + misfit.TERMS))
-        matrix[:, ERROR] = series.value - forecast
-        matrix[:, DOSE:RULE] = total - previous(total, first)
-        matrix[:, RULE] = prescribed / spread
-        matrix[:, LAST_VALUE] = previous(series.value, first)
-        matrix[:, RANK:CURVES] = standing
-        matrix[:, CURVES:second_curve] = misfit.curve(standing[:, 0])
-        matrix[first, CURVES:second_curve] = 0
-        kalman.to_surprises(series, before, matrix[:, DOSE:second_curve])
-        matrix[:, second_curve:] = misfit.curve(forecast / (forecast[~first].std() or 1.0))
-        return matrix
-
-    def _rule(self, effect: float, gap: Floats) -> tuple[Floats, Floats]:
+    def rule(self, effect: float, gap: Floats) -> tuple[Floats, Floats]:
         """Return the score that the rule reads, and the dose that it called for since the last.
 
         An earlier exception leaves a gain in the score, and with it a trace of what a teacher
@@ -73,5 +79,110 @@ def build_design(records: Records, cuts: Cuts) -> Design:
         if name in records.table
     }
     clusters = [group_ids(np.where(label < 0, -student, label)) for label in labels.values()]
-    cell = group_ids(window, labels["school"], previous(window, first))
-    return Design(history, cuts, group_rows(window), cell, [student, *clusters])
+    cell = group_ids(window, labels["school"], first)
+    return Design(history, cuts, group_rows(window), window, cell, [student, *clusters])
+
+
+class Columns:
+    """The regression's matrix for one calibration, which is never held whole.
+
+    `weight` is each row's precision, and zero for a student's first test.
+    """
+
+    def __init__(self, design: Design, calibration: Calibration) -> None:
+        self.design, self.spread, plain = design, calibration.spread, calibration.series
+        history, first = design.history, plain.first
+        dynamics = calibration.model.dynamics._replace(slope_mu=0.0)
+        noise = kalman.discount_outliers(plain, dynamics, _OUTLYING)
+        self.series = series = plain._replace(noise=noise)
+        self.before, after = kalman.run_filter(series, dynamics)
+        self.belief, self.hidden = after[:, 0].copy(), after[:, 2].copy()
+        forecast = self.before[:, 0]
+        self._forecast = forecast / (forecast[~first].std() or 1.0)
+        score, self._prescribed = design.rule(calibration.effects[0], series.gap)
+        total = running_sum(history.dose, first)
+        standing = misfit.standing(score, history.score, total.sum(axis=1), design.windows)
+        self._standing = previous(standing, first)
+        total /= self.spread[:, None]
+        self._doses = total - previous(total, first)
+        self._typical_year = float(np.mean((series.gap / self.spread)[~first]))
+
+        error = series.value - forecast
+        variance, size = self.before[:, 2] + plain.noise, np.bincount(design.cell)[design.cell]
+        scatter = error - group_means(error, design.cell)[design.cell]
+        scatter /= np.sqrt(variance * np.maximum(1 - 1 / size, 0.5))
+        self.log_prior = misfit.log_prior(*(scatter[k & (size > 1)] for k in (first, ~first)))
+        compared = ~first & ((size > 1) | (size[~first] == 1).all())
+        relative = _relative_size(scatter, self._forecast, compared)
+        self.weight = ~first / (variance * relative**2)
+        typical = np.sqrt(np.pi / 2) * np.abs(scatter[compared]).mean()
+        error, limit = self.centred(error), _OUTLYING * typical * relative * np.sqrt(variance)
+        self._error = np.clip(error, -limit, limit)
+        response = self._doses[:, :1].copy()
+        kalman.to_surprises(series, self.before, response)
+        self._response = self.centred(response[:, 0]) * (np.abs(error) <= limit)
+
+    def centred(self, values: Floats) -> Floats:
+        """Take out each cell's weighted mean."""
+        cell = self.design.cell
+        mass = np.maximum(np.bincount(cell, self.weight), 1e-300)
+        return values - (np.bincount(cell, values * self.weight) / mass)[cell]
+
+    def blocks(self) -> Iterator[tuple[slice, Floats]]:
+        """Yield the matrix for one run of whole students after another."""
+        openings = np.append(np.flatnonzero(self.series.first), len(self.weight))
+        edges = np.unique(openings[np.searchsorted(openings, np.arange(0, openings[-1], _BLOCK))])
+        edges = np.union1d(edges, openings[-1:])
+        sham_cut = ndtri(self.design.sham_share)
+        for rows in map(slice, edges, edges[1:]):
+            yield rows, self._block(rows, sham_cut)
+
+    def _block(self, rows: slice, sham_cut: float) -> Floats:
+        series = kalman.Series._make(
+            [field[rows] for field in self.series[:5]] + [*self.series[5:]]
+        )
+        first, standing, before = series.first, self._standing[rows], self.before[rows]
+        rank, last_value = standing[:, 0], previous(series.value, first)
+        year = series.gap / self.spread[rows] * ~first
+        shape = misfit.curve(rank) * ~first[:, None]
+        # Whatever moves proficiency, as a dose does, echoes in the later errors too.
+        pushes = np.column_stack(
+            [
+                self._doses[rows, 0],
+                self._prescribed[rows] / self.spread[rows],
+                (rank <= sham_cut) * year,
+                self._doses[rows, 1],
+                last_value,
+                standing,
+                shape * (year / self._typical_year)[:, None],
+            ]
+        )
+        kalman.to_surprises(series, before, pushes)
+        return np.column_stack(
+            [
+                self._error[rows],
+                self._response[rows],
+                pushes[:, : -misfit.TERMS],
+                rank,
+                previous(rank, first),
+                pushes[:, -misfit.TERMS :],
+                shape,
+                previous(shape, first),
+                misfit.curve(self._forecast[rows]),
+                # Free slopes on these cover the uncertainty of the model's variances.
+                before[:, 0],
+                last_value,
+                self.design.history.age[rows],
+                series.gap,
+                previous(first, first),
+                standing[:, 1:],
+            ]
+        )
+
+
+def _relative_size(error: Floats, forecast: Floats, rows: Bools) -> Floats:
+    """Return how large the errors of `rows` are at each forecast, against their average."""
+    forecast = np.clip(forecast, -2.5, 2.5)
+    size = np.abs(error[rows]) / (np.abs(error[rows]).mean() or 1.0)
+    terms = np.vander(forecast[rows], 3)
+    return np.maximum(np.polyval(np.linalg.lstsq(terms.T @ terms, size @ terms)[0], forecast), 0.4)

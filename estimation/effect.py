@@ -1,13 +1,16 @@
 """The default estimate of the Tier 2 effect."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+import pandas as pd
+from scipy.special import ndtri, stdtrit
 
 from estimation import misfit
 from estimation.arrays import Floats
 from estimation.calibration import Calibration, Calibrator
+from estimation.clock import SCHOOL_YEAR, WEEK
 from estimation.contrast import Contrast, Regression, Route
 from estimation.cuts import CASELOAD, Cuts, find_cuts
 from estimation.design import build_design
@@ -21,6 +24,15 @@ MIN_SEATED = 10
 _DRAWS = 1000
 _WEAK_INSTRUMENT = 20.0
 _MAX_PASSES = 10
+_CHANCE = float(ndtri(0.975))  # standard errors that chance can explain
+
+
+class Sham(NamedTuple):
+    """The effect that the estimator finds at a cut that nobody used, in points a year."""
+
+    share: float  # of students below that cut
+    mean: float
+    std: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +47,7 @@ class Effect(Posterior):
     model: GrowthModel
     route: Route
     students_seated: int
+    sham: Sham | None = None
 
     @property
     def mean(self) -> float:
@@ -54,6 +67,31 @@ class Effect(Posterior):
             raise RtiplanError(f"An interval's level is between 0 and 1, not {level}.")
         lower, upper = np.quantile(self.draws["effect"], [(1 - level) / 2, (1 + level) / 2])
         return float(lower), float(upper)
+
+    def in_units(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the effect in score points, SDs of proficiency and weeks of growth.
+
+        `mean`, `lower` and `upper` are for a year in Tier 2, and `per_school_year` for 36 weeks.
+        Weeks of growth are NaN unless the records show clear growth.
+        """
+        assert self.model.windows
+        windows = self.model.windows.table
+        growth, doubt = np.average(windows[["growth", "growth_doubt"]], 0, windows.tests)
+        week = growth * WEEK if growth > _CHANCE * doubt else np.nan
+        units = {
+            "score points": (1.0, "The test's own points."),
+            "SDs": (self.model.obs_slope, "SDs of error-free scores at the first screening."),
+            "weeks of growth": (
+                week,
+                "Weeks of the average student's growth. This takes the rise in average scores "
+                "for growth, so it holds only if the test's forms are equally hard.",
+            ),
+        }
+        points = np.array([self.mean, *self.interval(level), self.mean * SCHOOL_YEAR])
+        return pd.DataFrame(
+            [(unit, *points / size, note) for unit, (size, note) in units.items()],
+            columns=["unit", "mean", "lower", "upper", "per_school_year", "note"],
+        )
 
     def __repr__(self) -> str:
         lower, upper = self.interval()
@@ -80,7 +118,8 @@ def estimate_given_cuts(records: Records, cuts: Cuts, seed: int) -> Effect:
         # Steps shrink, because the rule's own response to the effect makes full ones overshoot.
         removed += (contrast.overall_mean - removed) / (1 + passes / 2)
         calibration = calibrator.fit(np.array([removed, contrast.tier3]))
-        contrast = _widened(Regression(design, calibration), route) or contrast
+        regression = Regression(design, calibration)
+        contrast = _widened(regression, route) or contrast
         if (contrast.overall_mean - removed) ** 2 < contrast.overall_variance / 16:
             break
     else:
@@ -88,10 +127,14 @@ def estimate_given_cuts(records: Records, cuts: Cuts, seed: int) -> Effect:
             "The estimate did not settle, so the records say too little about the effect. "
             "Add other schools, grades or years."
         )
+    contrast, sham = _checked(regression, contrast, route, design.sham_share)
     effect, size = _draw(contrast, np.random.default_rng(seed))
-    model = calibrator.fit(np.array([effect.mean(), contrast.tier3]), effect.std()).model
+    # The planner reads the evidence from the model, and must read what the interval shows.
+    near_end = np.quantile(effect, 0.025 if effect.mean() > 0 else 0.975)
+    std = abs(effect.mean() - near_end) / _CHANCE
+    model = calibrator.fit(np.array([effect.mean(), contrast.tier3]), std).model
     draws = {"effect": effect, "treat_eff": effect / model.obs_slope, "misfit": size}
-    return Effect(draws, model, route, students_seated)
+    return Effect(draws, model, route, students_seated, sham)
 
 
 def _count_seated(records: Records) -> int:
@@ -135,7 +178,7 @@ def _choose_route(
         )
     if "placements" in usable:
         # Taking placements as they stand is safe only where they look much like a lottery.
-        bias = regression.judgement_bias()
+        bias = regression.judgement_bias
         small = max(
             usable["placements"].overall_variance / 2, (calibration.spread.mean() / 10) ** 2
         )
@@ -155,8 +198,24 @@ def _choose_route(
 def _widened(regression: Regression, route: Route) -> Contrast | None:
     contrast = regression.contrast(route)
     if contrast and route == "placements":
-        return replace(contrast, variance=contrast.variance + regression.judgement_bias() ** 2)
+        return replace(contrast, variance=contrast.variance + regression.judgement_bias**2)
     return contrast
+
+
+def _checked(
+    regression: Regression, contrast: Contrast, route: Route, sham_share: float
+) -> tuple[Contrast, Sham | None]:
+    """Widen an estimate for clustering, and by any sham effect that chance cannot explain."""
+    found = [contrast, *filter(None, [regression.sham(route)])]
+    contrast, *shams = (
+        replace(each, variance=each.variance + added)
+        for each, added in zip(found, regression.clustering(found), strict=True)
+    )
+    if not shams:
+        return contrast, None
+    sham = Sham(sham_share, shams[0].overall_mean, shams[0].overall_variance ** 0.5)
+    excess = max(sham.mean**2 - (_CHANCE * sham.std) ** 2, 0) * (route != "placements")
+    return replace(contrast, variance=contrast.variance + excess), sham
 
 
 def _draw(contrast: Contrast, rng: np.random.Generator) -> tuple[Floats, Floats]:

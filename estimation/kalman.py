@@ -82,6 +82,15 @@ def _stretch(belief: Belief, carry: float) -> Belief:
     return carry * level, slope, carry * carry * level_var, carry * cov, slope_var
 
 
+@njit(cache=True, inline="always")
+def _predict(belief: Belief, series: Series, dynamics: Dynamics, row: int) -> Belief:
+    if series.first[row]:
+        belief = _prior(dynamics)
+    if len(series.carry):
+        belief = _stretch(belief, series.carry[row])
+    return _advance(belief, series.gap[row], series.push[row], dynamics.var_innov)
+
+
 @njit(cache=True, error_model="numpy")
 def _judge(belief: Belief, judgement: Judgement, row: int) -> tuple[Belief, float]:
     """Return the normal belief whose moments match the exact one, and the placement's chance."""
@@ -138,11 +147,7 @@ def _sweep_forward(series: Series, dynamics: Dynamics, before: Floats, after: Fl
     belief = _prior(dynamics)
     deviance, determinant = 0.0, 1.0
     for row in range(len(series.gap)):
-        if series.first[row]:
-            belief = _prior(dynamics)
-        if len(series.carry):
-            belief = _stretch(belief, series.carry[row])
-        belief = _advance(belief, series.gap[row], series.push[row], dynamics.var_innov)
+        belief = _predict(belief, series, dynamics, row)
         if len(before):
             _store(before, row, belief)
         value, noise = series.value[row], series.noise[row]
@@ -176,6 +181,23 @@ def run_filter(series: Series, dynamics: Dynamics) -> tuple[Floats, Floats]:
     before, after = np.empty((2, len(series.gap), 5))
     _sweep_forward(series, dynamics, before, after)
     return before, after
+
+
+@njit(cache=True, error_model="numpy")
+def discount_outliers(series: Series, dynamics: Dynamics, limit: float) -> Floats:
+    """Return the noise at which no test moves a belief further than one `limit` SDs off would.
+
+    This is Huber's filter. Each row's noise depends on no later test.
+    """
+    belief, noise = _prior(dynamics), series.noise.copy()
+    for row in range(len(noise)):
+        belief = _predict(belief, series, dynamics, row)
+        variance = belief[2] + noise[row]
+        excess = abs(series.value[row] - belief[0]) / (limit * math.sqrt(variance)) - 1
+        if excess > 0:
+            noise[row] += variance * excess
+        belief = _observe(belief, series.value[row], noise[row])
+    return noise
 
 
 @njit(cache=True, error_model="numpy")
