@@ -57,14 +57,8 @@ class Clock:
         return next(end for end in ends if end > after + 1e-9)
 
     def school_years(self, time: Floats) -> Ints:
-        """Return each time's school year."""
+        """Return each time's school year by the calendar alone."""
         base = self.origin.year if self.origin else 0
         years = np.arange(base + int(time.min()) - 2, base + int(time.max()) + 3)
         opening = np.array([self.year_start(int(year)) for year in years])
-        # A round of testing that straddles the start of a year belongs to the new one.
-        distinct = np.unique(time)
-        below, at, above = (
-            np.searchsorted(distinct, opening + shift) for shift in (-1.5 * WEEK, -1e-9, 1.5 * WEEK)
-        )
-        boundary = opening - np.where((below < at) & (at < above), 3 * WEEK, 1e-9)
-        return years[np.searchsorted(boundary, time, side="right") - 1]
+        return years[np.searchsorted(opening - 1e-9, time, side="right") - 1]

@@ -4,15 +4,19 @@ import numpy as np
 import pandas as pd
 
 from estimation.arrays import Bools, ends, following, previous
+from estimation.clock import WEEK
 from estimation.sheet import Sheet
 
 
-def check_rows(sheet: Sheet, table: pd.DataFrame, first: Bools, when: str) -> list[str]:
+def check_rows(
+    sheet: Sheet, table: pd.DataFrame, first: Bools, when: str, graded: bool
+) -> list[str]:
     """Raise an error for rows that cannot all be right, and return notes on doubtful ones."""
-    _check_times(sheet, table, first, when)
+    _check_pooled_files(sheet, table, first)
+    _check_times(sheet, table, first, when, graded)
     notes = _check_same_day(sheet, table, first, when)
     _check_shared_ids(sheet, table, first)
-    return notes + (_check_grades(sheet, table, first, when) if "grade" in sheet else [])
+    return notes + (_check_grades(sheet, table, first, when) if graded else [])
 
 
 def _check_grades(sheet: Sheet, table: pd.DataFrame, first: Bools, when: str) -> list[str]:
@@ -22,7 +26,7 @@ def _check_grades(sheet: Sheet, table: pd.DataFrame, first: Bools, when: str) ->
     cure = (
         "Give the month in which the school year starts with --year-start-month "
         "(year_start_month in Python)."
-        if when == "date"
+        if when != "time"
         else "Count `time` so that each school year starts on a whole number."
     )
     mid_year = promoted & ~new_year
@@ -33,7 +37,26 @@ def _check_grades(sheet: Sheet, table: pd.DataFrame, first: Bools, when: str) ->
     return []
 
 
-def _check_times(sheet: Sheet, table: pd.DataFrame, first: Bools, when: str) -> None:
+def _check_pooled_files(sheet: Sheet, table: pd.DataFrame, first: Bools) -> None:
+    """Refuse files that test the same students in the same rounds, as reading and maths do."""
+    if len(sheet.files) == 1:
+        return
+    time, file = table.time.to_numpy(), sheet.of_parts(lambda part: sheet.files.index(part.file))
+    again = ~first & (file != previous(file, first)) & (time - previous(time, first) < 3 * WEEK)
+    student = np.cumsum(first)
+    # Monitoring of the seated students rightly has a file of its own.
+    if again.sum() > len(table) / 5 and len(np.unique(student[again])) > 0.7 * student[-1]:
+        other = sheet.files[previous(file, first)[again][0]]
+        sheet.fail(
+            again & (file == file[again][0]),
+            "score",
+            f"{other} has another score for this student in the same round, as for most students",
+            "Different tests cannot be pooled: give the files of one, or pick a worksheet with "
+            "--sheet. If the files are of different years, name them so, like 2023-24.csv.",
+        )
+
+
+def _check_times(sheet: Sheet, table: pd.DataFrame, first: Bools, when: str, graded: bool) -> None:
     time, year = table.time.to_numpy(), table.year.to_numpy()
     # One mistyped year would otherwise become time 0, or the year to plan for.
     rows_in_year = np.bincount(year - year.min())
@@ -48,7 +71,7 @@ def _check_times(sheet: Sheet, table: pd.DataFrame, first: Bools, when: str) -> 
     if when == "time" and (gap > 0).any():
         grade = table.grade.cat.codes.to_numpy()
         long = gap >= 1
-        held_back = "grade" in sheet and long.sum() > (gap > 0).sum() / 2
+        held_back = graded and long.sum() > (gap > 0).sum() / 2
         held_back = held_back and (following(grade, first) == grade)[long].mean() > 0.5
         if held_back or np.median(gap[gap > 0]) >= 2:
             sheet.fail(
@@ -74,7 +97,7 @@ def _check_same_day(sheet: Sheet, table: pd.DataFrame, first: Bools, when: str) 
                 "Delete the wrong row. If they are different students, give each their own ID.",
             )
     again &= table.score.notna().to_numpy()
-    if again.mean() > 0.05:
+    if again.mean() > (0.05 if again.sum() >= 5 else 1 / 3):
         sheet.fail(
             again,
             "score",

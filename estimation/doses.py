@@ -57,7 +57,19 @@ def doses_from_columns(sheet: Sheet, table: pd.DataFrame, first: Bools) -> Doses
 
 def _filled_tiers(sheet: Sheet, table: pd.DataFrame, first: Bools) -> Ints:
     tier = table.tier.to_numpy()
+    before = sheet.of_parts(lambda part: part.layout.tier_period == "before")
+    if before.any():
+        tier = np.where(before, 0, tier)
+        tier = np.where(np.roll(before & ~first, -1), np.roll(table.tier.to_numpy(), -1), tier)
     empty = (tier == 0) & ~ends(first)
+    for rows, file in sheet.by_file():
+        if len(sheet.files) > 1 and not any("tier" in part.titles for part in file.parts):
+            sheet.reject(
+                rows & empty & (tier > 1).any(),
+                "tier",
+                "only other files have tiers, so the support after this test is unknown",
+                "Add the column, or give all support with --interventions.",
+            )
     if not (tier == 1).any():
         # The file marks only the students who had support.
         return np.where(empty | ((tier == 0) & (tier > 1).any()), 1, tier)

@@ -3,54 +3,96 @@
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Bools, Floats, Ints, group_ids
+from estimation.arrays import Bools, Floats, Ints, group_ids, group_rows
+from estimation.sheet import Sheet
 
 # Distances are in spreads, which are robust SDs of one window's scores.
-_FAR, _IMPOSSIBLE, _OFF_SCALE = 6.0, 12.0, 3.0
+_HIGH, _FAR, _IMPOSSIBLE, _OFF_SCALE = 4.0, 6.0, 12.0, 3.0
 _UNLIKE_SELF = 4.0  # SDs of the change between one student's tests
-_MIN_WINDOW, _MIN_PILE = 20, 5
+_MIN_WINDOW, _MIN_GRADE, _MIN_PILE = 20, 10, 5
+# Shares of a window's positive scores that lie in the lowest quarter of the way to their median.
+# A normal distribution that loses a tenth to the floor has 7% there, and one that loses half, 13%.
+_THIN, _NOT_THICK = 0.07, 0.12
 
 
-def implausible_scores(table: pd.DataFrame, first: Bools) -> Bools:
+def implausible_scores(sheet: Sheet, table: pd.DataFrame, first: Bools) -> Bools:
+    """Mark scores outside their layout's range or, if it has none, unlike the other scores."""
+    low, high = sheet.of_parts(lambda part: part.layout.score_range or (np.nan, np.nan)).T
+    score = table.score.to_numpy()
+    outside = (score < low) | (score > high)
+    if not np.isnan(low).any():
+        return outside
+    return outside | (np.isnan(low) & _unlike_the_rest(table, first))
+
+
+def _unlike_the_rest(table: pd.DataFrame, first: Bools) -> Bools:
     """Mark scores that are extreme for their window, unless the student's other tests agree.
 
     A student who is far below the rest every time is real, and is who the seats are for.
     """
-    score, window = table.score.to_numpy(), table.window.to_numpy()
+    score, grade = table.score.to_numpy(), table.grade.cat.codes.to_numpy()
     # Monitoring tests are held against the others of their grade and year.
-    cell = group_ids(window, table.grade.cat.codes.to_numpy(), table.year.to_numpy())
-    counted_from_zero = (score < 0).sum() < (score > 0).sum() / 100
+    cell = group_ids(table.window.to_numpy(), grade, table.year.to_numpy())
+    counted_from_zero = (score < 0).sum() <= max((score > 0).sum() / 100, (score == 0).sum() / 5)
     zero = (score == 0) & counted_from_zero
-    by_cell = pd.Series(np.where(zero, np.nan, score)).groupby(cell)
-    low, middle, high = by_cell.quantile([0.05, 0.5, 0.95]).unstack().to_numpy()[cell].T
-    # Each tail has its own spread, because early scores pile up on a floor.
-    reach = np.maximum(np.where(score > middle, high - middle, middle - low), (high - low) / 2)
-    judged = (by_cell.count().to_numpy()[cell] >= _MIN_WINDOW) & (reach > 0)
-    spread = np.where(judged, reach / 1.645, np.nan)
+    middle, spread = _middle_and_spread(np.where(zero, np.nan, score), cell, _MIN_WINDOW)
+    if (small := np.isnan(middle) & ~np.isnan(score)).any():
+        by_grade = _middle_and_spread(np.where(zero, np.nan, score), grade, _MIN_GRADE)
+        middle, spread = np.where(small, by_grade, (middle, spread))
     distance = (score - middle) / spread
-    far = np.abs(distance) > _FAR
-    suspect = far | (judged & zero)
+    zero &= ~np.isnan(distance)
+    suspect = (distance > _HIGH) | (distance < -_FAR) | zero
     if not suspect.any():
         return suspect
 
-    # A real floor has scores just above it. A pile of zeros without them is a code for absence.
-    zeros, just_above = (
-        np.bincount(cell, rows)[cell] for rows in (zero, (score > 0) & (score <= spread))
-    )
-    pile = (zeros >= _MIN_PILE) & (zeros > 3 * just_above)
-    off_scale = np.min(score[score > 0], initial=np.inf) > _OFF_SCALE * spread
-    false_zero = zero & (pile | off_scale)
     student = np.cumsum(first, dtype=np.int64)
-    unlike_self, unchecked = _against_self(distance, ~np.isnan(distance) & ~suspect, student)
-    no_need = unchecked & far & ((distance > 0) | (score < 0))
-    return suspect & (false_zero | unlike_self | no_need | (np.abs(distance) > _IMPOSSIBLE))
+    trusted = ~np.isnan(distance) & ~suspect
+    usual = _mean_of_others(distance, trusted, student)
+    change = np.abs(distance - usual)
+    changes = change[trusted & ~np.isnan(usual)]
+    unlike_self = change > (_UNLIKE_SELF * 1.4826 * np.median(changes) if len(changes) else np.inf)
+    far = np.abs(distance) > _FAR
+    no_need = np.isnan(usual) & far & ((distance > 0) | (score < 0))
+    implausible = suspect & (unlike_self | no_need | (np.abs(distance) > _IMPOSSIBLE))
+    if not zero.any():
+        return implausible
+
+    least = np.min(score[score > 0], initial=np.inf)
+    near_floor = (score > 0) & (score <= middle / 4 + min(least, 1) / 2)
+    positive, just_above, zeros = (
+        np.bincount(cell, rows)[cell] for rows in (score > 0, near_floor, zero)
+    )
+    # A student whose other scores are all at the floor vouches for a zero.
+    vouched = _mean_of_others(score, score > 0, student) <= middle / 8
+    thin = just_above < _THIN * positive
+    # A real floor has scores just above it. A pile of zeros without them is a code for absence.
+    pile = thin & (zeros >= _MIN_PILE) & (zeros > 3 * just_above) & (zeros > positive / 20)
+    pile &= 2 * np.bincount(cell, zero & vouched)[cell] < zeros
+    # So is zero wherever students from the upper half keep getting it.
+    able = thin & (usual > 0) & ~np.isnan(score)
+    habit = (zero & able).sum() >= max(_MIN_PILE, able.sum() / 50)
+    coded = pile | (habit & (just_above < _NOT_THICK * positive))
+    slip = implausible & (thin | (usual > 0))
+    return np.where(zero, (coded & ~vouched) | slip | (least > _OFF_SCALE * spread), implausible)
 
 
-def _against_self(distance: Floats, trusted: Bools, student: Ints) -> tuple[Bools, Bools]:
-    """Mark the tests that are far from the student's trusted ones, and those that have none."""
-    own = np.where(trusted, distance, 0)
-    others = np.bincount(student, trusted)[student] - trusted
-    change = np.abs(distance - (np.bincount(student, own)[student] - own) / np.maximum(others, 1))
-    usual = change[trusted & (others > 0)]
-    limit = _UNLIKE_SELF * 1.4826 * np.median(usual) if len(usual) else np.inf
-    return (others > 0) & (change > limit), others == 0
+def _middle_and_spread(score: Floats, cell: np.ndarray, least: int) -> tuple[Floats, Floats]:
+    """Return the median of each score's cell, and the robust SD on the score's side of it."""
+    quantiles = np.full((3, cell.max() + 1), np.nan)
+    for rows in group_rows(cell):
+        values = np.sort(score[rows])
+        count = np.searchsorted(values, np.nan)
+        if count >= least:
+            tail = -(-count // 20)  # rounded up, so that no one slip sets the spread
+            quantiles[:, cell[rows[0]]] = values[[tail, count // 2, count - 1 - tail]]
+    low, middle, high = quantiles[:, cell]
+    # Each tail has its own spread, because early scores pile up on a floor.
+    reach = np.maximum(np.where(score > middle, high - middle, middle - low), (high - low) / 2)
+    return middle, np.where(reach > 0, reach / 1.645, np.nan)
+
+
+def _mean_of_others(values: Floats, counted: Bools, student: Ints) -> Floats:
+    """Return the mean of each student's other tests that are counted; NaN if there are none."""
+    own = np.where(counted, values, 0)
+    others = np.bincount(student, counted)[student] - counted
+    return (np.bincount(student, own)[student] - own) / np.where(others > 0, others, np.nan)

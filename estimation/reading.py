@@ -1,195 +1,271 @@
-"""Reading the plain long form of records."""
+"""From files of scores, interventions and students to records."""
 
 from collections.abc import Sequence
-from datetime import date
+from numbers import Real
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from estimation import cells
-from estimation.arrays import Bools, Floats, starts
-from estimation.clock import Clock
+from estimation import interventions, students
+from estimation.account import Account, Entry
+from estimation.arrays import Bools, starts
+from estimation.clock import WEEK, Clock
 from estimation.consistency import check_rows
 from estimation.doses import doses_from_columns
 from estimation.errors import RecordsError
+from estimation.files import Source
+from estimation.layouts.declaration import DateOrder
+from estimation.opening import LayoutSource, Opener, some_titles
 from estimation.plausibility import implausible_scores
+from estimation.privacy import few
 from estimation.records import Records
-from estimation.schedule import cohort_ages, find_windows, labels_are_rounds, settle_years
-from estimation.sheet import Sheet, Source, fold, open_sheet
-from estimation.spells import read_spells
+from estimation.schedule import cohort_ages, find_windows, labels_are_rounds, retests, settle_years
+from estimation.scores import Scores, read_scores
+from estimation.sheet import Sheet
+from estimation.spells import Spells
+from estimation.terms import parse_term
+from estimation.timing import Calendar
 
-MAX_YEARS = 20
-_LABELS = ("school", "classroom", "group", "window")
-_COLUMNS = ("student", "score", "time", "date", "tier", "dose", "grade", "measure", *_LABELS)
+_T = TypeVar("_T")
+Several: TypeAlias = _T | list[_T] | tuple[_T, ...] | None
 
 
 def read_records(
-    scores: Source | list[Source] | tuple[Source, ...],
-    interventions: Source | list[Source] | tuple[Source, ...] | None = None,
+    scores: Several[Source],
+    interventions: Several[Source] = None,
     *,
-    students: Sequence[Source] = (),
-    layout: Sequence[str] = (),
-    subgroups: Sequence[str] = (),
+    students: Several[Source] = None,
+    layout: Several[LayoutSource] = None,
     measure: str | None = None,
-    date_order: cells.DateOrder | None = None,
+    subjects: Several[str] = None,
+    subgroups: Several[str] = None,
+    sheet: str | None = None,
+    date_order: DateOrder | None = None,
+    school_year: str | None = None,
     year_start_month: int = 8,
+    full_minutes: float | None = None,
 ) -> Records:
-    """Read test scores, and optionally spells of support, from CSV files or DataFrames.
+    """Read test scores, and optionally spells of support, from CSV, Excel or DataFrames.
 
-    `measure` picks one test where the scores hold several. `date_order` settles dates such as
-    03/04/2024. A school year starts on the first of `year_start_month`.
+    Each source may be a list. Vendors' exports are recognised by their headers.
+
+    Args:
+        students: Grades, schools or subgroups, where the scores lack them.
+        layout: A TOML file or a mapping that names the columns of a file of your own.
+        measure: The test to use, where the scores hold several.
+        subjects: The subjects of the spells that bear on it, where they have several.
+        subgroups: Further columns to carry in `Records.subgroups`.
+        sheet: The one worksheet of scores to read; by default, all that hold scores.
+        date_order: How to read dates such as 03/04/2024.
+        school_year: Such as "2023-24", for a file that has terms but no dates or years.
+        year_start_month: A school year starts on the first of this month.
+        full_minutes: The minutes a week that make a full dose of Tier 2; by default, the mean.
     """
-    if students or layout or subgroups:
-        raise RecordsError("Layouts, subgroups and files of students cannot be read yet.")
-    if isinstance(scores, list | tuple):
-        (scores,) = scores
-    if isinstance(interventions, list | tuple):
-        (interventions,) = interventions or (None,)
+    calendar = _calendar(date_order, year_start_month, school_year)
+    if full_minutes is not None and not (isinstance(full_minutes, Real) and 0 < full_minutes < 1e4):
+        raise RecordsError(f"full_minutes is a positive number of minutes, not {full_minutes!r}.")
+    if not _listed(scores):
+        raise RecordsError("Give at least one file or table of scores.")
+    opener = Opener(_listed(layout), _listed(subgroups))
+    joins = bool(_listed(interventions) or _listed(students))
+    opened = opener.open(_listed(scores), ["scores", "students"], sheet, other_ids=joins)
+    opened += opener.open(_listed(students), ["students"])
+    opened += opener.open(_listed(interventions), ["interventions"])
+    opener.check_all_used()
+    tests, lists, spells = (
+        [each for each in opened if each.parts[0].layout.holds == role]
+        for role in ("scores", "students", "interventions")
+    )
+    if not tests:
+        raise RecordsError(f"{lists[0].name} lists students but no scores. Add the scores.")
+    builder = _Builder(read_scores(tests, measure, calendar), opener)
+    builder.place_in_years(Sheet.join(lists) if lists else None, calendar)
+    builder.add_doses(spells, _listed(subjects), date_order, full_minutes)
+    builder.find_screenings()
+    return builder.records()
+
+
+def _listed(given: Several[_T]) -> list[_T]:
+    if isinstance(given, list | tuple):
+        return list(given)
+    return [] if given is None else [given]
+
+
+def _calendar(date_order: DateOrder | None, month: int, school_year: str | None) -> Calendar:
     if date_order not in (None, "day-first", "month-first"):
         raise RecordsError(f"date_order is 'day-first' or 'month-first', not {date_order!r}.")
-    if year_start_month not in range(1, 13):
-        raise RecordsError(f"year_start_month is from 1 to 12, not {year_start_month!r}.")
-    sheet, skipped = open_sheet(scores, "scores", _COLUMNS)
-    sheet.require("score")
-    when = sheet.require("date", "time")
-    if not len(sheet):
-        raise RecordsError(f"{sheet.name} has a header but no rows. Export it again.")
-    chosen = _rows_of_measure(sheet, measure)
-    account = [skipped, sheet.account(~chosen, "another measure")]
-    sheet = sheet.keep(chosen)
+    if month not in range(1, 13):
+        raise RecordsError(f"year_start_month is from 1 to 12, not {month!r}.")
+    term = parse_term(str(school_year))
+    year = term.school_year or (term.lone_year if month <= 3 else None)
+    if school_year is not None and year is None:
+        raise RecordsError(f"Write the school year like 2023-24, not {school_year!r}.")
+    return Calendar(date_order, month, year)
 
-    score = cells.numbers(sheet, "score")
-    if np.isnan(score).all():
-        sheet.fail(np.isnan(score), "score", "no row has a score", "Fill in the scores.")
-    time, clock = _read_times(sheet, when, date_order, year_start_month)
-    never_sat = np.isnan(time) & np.isnan(score)
-    account.append(sheet.account(never_sat, "no score"))
-    sheet, table = _parse(sheet.keep(~never_sat), time[~never_sat], score[~never_sat], when)
 
-    duplicate = table.duplicated().to_numpy()
-    account.append(sheet.account(duplicate, "duplicate"))
-    sheet, table = sheet.keep(~duplicate), table[~duplicate].reset_index(drop=True)
-    first = starts(table.student.cat.codes.to_numpy())
-    table["year"] = clock.school_years(table.time.to_numpy())
-    _fill_labels(sheet, table)
-    table["year"] = settle_years(table, first, clock, graded="grade" in sheet)
-    table["season"] = table.time - table.year.map(
-        {y: clock.year_start(y) for y in table.year.unique()}
-    )
-    table["age"] = cohort_ages(table, first, dated=when == "date")
-    notes = check_rows(sheet, table, first, when)
+class _Builder:
+    """Adds the columns of the records in turn. The sheet's rows match the table's throughout."""
 
-    table = table.assign(**doses_from_columns(sheet, table, first)._asdict())
-    spells = None
-    if interventions is not None:
-        spells, unused = read_spells(interventions, table, first, clock, date_order)
-        account.append(unused)
-        for column, dose in zip(("dose", "dose3"), spells.doses(), strict=True):
-            table[column] = table[column].mask(spells.listed, dose)
+    def __init__(self, scores: Scores, opener: Opener) -> None:
+        self.scores, self.opener = scores, opener
+        self.sheet, self.table = scores.sheet, scores.table
+        self.clock: Clock = scores.clock
+        self.first: Bools = starts(self.table.student.cat.codes.to_numpy())
+        self.entries: list[Entry] = [*opener.entries, *scores.entries]
+        self.notes: list[str] = [*opener.notes, *scores.notes]
+        self.described = [(self.sheet, self.table.student.cat.codes.to_numpy(dtype=np.int64))]
+        self.spells: Spells | None = None
+        self.absent: list[str] = []
 
-    label = table.window.cat.codes.to_numpy() if "window" in table else None
-    if label is not None and not labels_are_rounds(table, first, label):
-        label = None
-        notes.append(
-            "The window column does not name screening rounds, as students have tests months "
-            "apart under one name. The rounds were found from the times of the tests instead."
+    def place_in_years(self, listed: Sheet | None, calendar: Calendar) -> None:
+        table, first, clock = self.table, self.first, self.clock
+        table["year"] = clock.school_years(table.time.to_numpy())
+        if listed is not None:
+            owner = students.match_students(listed, self.sheet, table.student.array)
+            self.entries += students.join_students(
+                listed, owner, table, calendar, bool(clock.origin)
+            )
+            self.described.append((listed, owner))
+        self.absent = [name for name in ("school", "grade") if not _fill(self.sheet, table, name)]
+        graded = "grade" not in self.absent
+        table["year"] = settle_years(table, first, clock, graded)
+        years, index = np.unique(table.year.to_numpy(), return_inverse=True)
+        table["season"] = table.time - np.array([clock.year_start(int(y)) for y in years])[index]
+        table["age"] = cohort_ages(table, first, dated=bool(clock.origin))
+        self.notes += check_rows(self.sheet, table, first, self.scores.when, graded)
+
+    def add_doses(
+        self,
+        sheets: list[Sheet],
+        subjects: Sequence[str],
+        date_order: DateOrder | None,
+        full_minutes: float | None,
+    ) -> None:
+        table = self.table
+        for name, values in doses_from_columns(self.sheet, table, self.first)._asdict().items():
+            table[name] = values
+        if not sheets:
+            self.absent += ["tier"] * ("tier" not in self.sheet and "dose" not in self.sheet)
+            return
+        for each in sheets:
+            for name in (name for name in ("end", "tier") if name not in each):
+                raise RecordsError(
+                    f"{each.name}: there is no column {name!r}. The columns not read are: "
+                    f"{some_titles(self.opener.unread[each.name]) or 'none'}. Add it, or rename "
+                    "the one that holds it."
+                )
+        sheet = Sheet.join(sheets)
+        bears = interventions.of_subject(sheet, self.scores.measure, subjects)
+        self.entries.append(sheet.account(~bears, "other measure", "another subject", "subject"))
+        sheet = sheet.keep(bears)
+        owner = students.match_students(sheet, self.sheet, table.student.array)
+        spells, entries, notes = interventions.read_spells(
+            sheet, owner, table, self.first, self.clock, date_order
         )
-    table["window"] = find_windows(table, first, label)
-    implausible = implausible_scores(table, first)
-    account.append(sheet.account(table.score.isna().to_numpy(), "no score"))
-    account.append(sheet.account(implausible, "implausible score"))
-    screening = table.window.to_numpy() >= 0
-    if implausible.any():
-        table.loc[implausible, ["score", "window"]] = np.nan, -1
-        kept = table.window >= 0
-        table.loc[kept, "window"] = table.window[kept].rank(method="dense").astype(int) - 1
-    if spells:
-        table["tier"] = table.tier.mask(spells.listed | (table.tier == 0), spells.tiers(screening))
-    notes += _column_notes(sheet, has_spells=spells is not None)
-    set_aside = pd.concat(account).sort_values(["file", "row"], ignore_index=True)
-    return Records(table, clock, set_aside, tuple(notes))
+        table["dose"] = table.dose.mask(spells.listed, spells.doses(2, full_minutes))
+        table["dose3"] = table.dose3.mask(spells.listed, spells.doses(3))
+        if np.isfinite(mean := spells.mean_minutes(2)):
+            notes.append(
+                f"A year in Tier 2 means a year at {full_minutes or mean:,.0f} minutes a week. "
+                "More or fewer minutes count in proportion."
+            )
+        self.spells = spells
+        self.entries += entries
+        self.notes += notes
 
+    def find_screenings(self) -> None:
+        """Number the windows, set aside scores that cannot be real, and account for the rest."""
+        sheet, table, first = self.sheet, self.table, self.first
+        label = table.window.cat.codes.to_numpy() if "window" in table else None
+        if label is not None and not labels_are_rounds(table, first, label):
+            label = None
+            self.notes.append(
+                "The window column does not name screening rounds, as students have tests months "
+                "apart under one name. The rounds were found from the times of the tests instead."
+            )
+        table["window"], rounds = find_windows(table, first, label)
+        missed = table.score.isna().to_numpy()
+        implausible = implausible_scores(sheet, table, first)
+        if implausible.any():
+            table.loc[implausible, "score"] = np.nan
+            # A retest may now stand for the student.
+            table["window"], rounds = find_windows(table, first, label)
+            self._note_untested(implausible)
+        screening, scored = table.window.to_numpy() >= 0, ~(missed | implausible)
+        retest = retests(table, first, rounds)
+        self.entries += [
+            sheet.account(missed, "no score", "no score", "score"),
+            sheet.account(implausible, "implausible", "implausible score", "score"),
+            sheet.account(screening, "used", "screening", "score"),
+            sheet.account(retest, "retest", "another test stands for this window", "score"),
+            sheet.account(scored & ~screening & ~retest, "used", "progress monitoring", "score"),
+        ]
+        if self.spells:
+            placed = self.spells.tiers(screening, WEEK * (4 if self.scores.undated else 1))
+            table["tier"] = table.tier.mask(self.spells.listed | (table.tier == 0), placed)
 
-def _column_notes(sheet: Sheet, has_spells: bool) -> list[str]:
-    notes = []
-    absent = [name for name in ("school", "grade") if name not in sheet]
-    absent += ["tier"] * ("tier" not in sheet and "dose" not in sheet and not has_spells)
-    if absent and sheet.unused:
-        notes.append(
-            f"The scores have no column named {' or '.join(absent)}. If one of those not read "
-            f"({', '.join(sheet.unused)}) holds it, rename it."
+    def _note_untested(self, implausible: Bools) -> None:
+        student, year = np.cumsum(self.first), self.table.year.to_numpy()
+        flagged, scored = (
+            np.bincount(student, rows & (year == year.max())) > 0
+            for rows in (implausible, self.table.score.notna().to_numpy())
         )
-    if "date" in sheet and "time" in sheet:
-        notes.append("The scores have both a date and a time column. The dates are used.")
-    return notes
+        if count := int((flagged & ~scored).sum()):
+            self.notes.append(
+                f"Students whose every score this year is implausible, such as a zero that stands "
+                f"for no test: {few(count)}. Some may be in great need, so test them again. "
+                "`rtiplan check` lists the rows."
+            )
 
-
-def _rows_of_measure(sheet: Sheet, measure: str | None) -> Bools:
-    if measure is None and "measure" not in sheet:
-        return np.ones(len(sheet), dtype=bool)
-    names = cells.labels(sheet, sheet.require("measure"))
-    if measure is None and len(names.categories) <= 1:
-        return np.ones(len(sheet), dtype=bool)
-    for name in names.categories:
-        if measure is not None and fold(name) == fold(measure):
-            return np.asarray(names == name)
-    raise RecordsError(
-        f"{sheet.name}, column 'measure': the measures are {', '.join(names.categories[:20])}. "
-        "Scores of different tests cannot be pooled, so pick one of these with --measure "
-        "(measure in Python)."
-    )
-
-
-def _read_times(
-    sheet: Sheet, when: str, date_order: cells.DateOrder | None, year_start_month: int
-) -> tuple[Floats, Clock]:
-    if when == "time":
-        time = cells.numbers(sheet, "time")
-        sheet.reject(
-            (time < -0.25) | (time > MAX_YEARS),
-            "time",
-            f"{{value}} is not between 0 and {MAX_YEARS}",
-            "Count years from the start of the first school year, or give a `date` column.",
+    def records(self) -> Records:
+        account = Account(tuple(self.entries))
+        return Records(
+            self.table,
+            self.clock,
+            account.set_aside(),
+            tuple(dict.fromkeys(self.notes + self._column_notes())),
+            students.subgroups(self.table.student.cat.categories, self.described),
+            tuple(self.opener.inputs),
+            self.scores.measure,
+            account,
         )
-        return time, Clock()
-    (days,) = cells.dates(sheet, ("date",), date_order)
-    if np.isnan(days).all():
-        sheet.fail(np.isnan(days), "date", "no row has a date", "Fill in the dates.")
-    clock = Clock(date.fromordinal(int(np.nanmin(days))), year_start_month)
-    time = clock.from_days(days)
-    sheet.reject(
-        np.abs(time - np.nanmedian(time)) > MAX_YEARS,
-        "date",
-        f"{{value}} is more than {MAX_YEARS} years from most tests",
-        "Correct the year.",
-    )
-    return time, clock
+
+    def _column_notes(self) -> list[str]:
+        notes = []
+        for part in self.sheet.parts:
+            unread = self.opener.unread[part.file]
+            if not part.layout.product and self.absent and unread:
+                notes.append(
+                    f"The scores have no column named {' or '.join(self.absent)}. If one of those "
+                    f"not read ({some_titles(unread)}) holds it, rename it."
+                )
+            if part.layout.product and "grade" in self.absent:
+                notes.append(
+                    "The export has no grades, so all students are taken to be in one. If they are "
+                    f"not, the seats go to the youngest. {part.layout.no_grade}".strip()
+                )
+            if part.layout.product and "tier" in self.absent:
+                notes.append(
+                    "An export does not say who received support; its risk levels and tiers say "
+                    "who needed it. Give the spells of support with --interventions."
+                )
+        if "date" in self.sheet and "time" in self.sheet and self.clock.origin:
+            notes.append("The scores have both a date and a time column. The dates are used.")
+        return notes
 
 
-def _parse(sheet: Sheet, time: Floats, score: Floats, when: str) -> tuple[Sheet, pd.DataFrame]:
-    """Return the sheet and its parsed table, both in canonical order."""
-    columns = {"student": cells.student_ids(sheet), "time": time, "score": score}
-    sheet.reject(
-        np.isnan(time), when, f"{{value}} is not a {when}", "Fill it in, or delete the row."
-    )
-    if "tier" in sheet:
-        columns["tier"] = cells.tiers(sheet)
-    if "dose" in sheet:
-        columns["dose"] = cells.numbers(sheet, "dose")
-    if "grade" in sheet:
-        columns["grade"] = cells.grades(sheet)
-    columns |= {name: cells.labels(sheet, name) for name in _LABELS if name in sheet}
-    order = np.lexsort([getattr(values, "codes", values) for values in columns.values()][::-1])
-    return sheet.keep(order), pd.DataFrame({name: columns[name][order] for name in columns})
+def _fill(sheet: Sheet, table: pd.DataFrame, column: str) -> bool:
+    """Take an empty school or grade from the student's other tests of that year.
 
-
-def _fill_labels(sheet: Sheet, table: pd.DataFrame) -> None:
-    """Take an empty school or grade from the student's other tests of that year."""
-    for column in ("school", "grade"):
-        if column not in table or table[column].isna().all():
-            table[column] = pd.Categorical.from_codes(np.zeros(len(table), dtype=int), ["All"])
-        elif table[column].isna().any():
-            by_year = table.groupby(["student", "year"], observed=True)[column]
-            table[column] = by_year.ffill().fillna(by_year.bfill())
-            empty = table[column].isna().to_numpy()
-            sheet.reject(empty, column, f"the {column} is empty", "Fill it in.")
+    Return whether the records have the column at all.
+    """
+    if column not in table or table[column].isna().all():
+        table[column] = pd.Categorical.from_codes(np.zeros(len(table), dtype=int), ["All"])
+        return False
+    if table[column].isna().any():
+        by_year = table.groupby(["student", "year"], observed=True)[column]
+        table[column] = by_year.ffill().fillna(by_year.bfill())
+        empty = table[column].isna().to_numpy()
+        sheet.reject(empty, column, f"the {column} is empty", "Fill it in.")
+    return True

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from estimation.account import Account
 from estimation.arrays import Bools, Floats, Ints, group_means, previous, running_sum, starts
 from estimation.clock import Clock
 
@@ -64,7 +65,8 @@ class Records:
     """What `read_records` returns.
 
     `table` has a row for each test; docs/records.md lists its columns. `set_aside` has the file,
-    row and reason of every row whose score is not used. `notes` says what else to know.
+    row and reason of every row whose score is not used, and `account` the fate of every row.
+    `notes` says what else to know.
     `subgroups` has a row for each student. It stands apart from `table` so that no model reads it.
     """
 
@@ -75,6 +77,7 @@ class Records:
     subgroups: pd.DataFrame = field(default_factory=pd.DataFrame)
     inputs: tuple[Input, ...] = ()
     measure: str | None = None
+    account: Account = field(default_factory=Account)
 
     def __len__(self) -> int:
         return len(self.table)

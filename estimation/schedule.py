@@ -20,18 +20,19 @@ from estimation.clock import WEEK, Clock
 _PAUSE = 3 * WEEK  # a longer stretch without tests separates two windows
 
 
-def find_windows(table: pd.DataFrame, first: Bools, label: Ints | None) -> Ints:
+def find_windows(table: pd.DataFrame, first: Bools, label: Ints | None) -> tuple[Ints, Ints]:
     """Number the screening windows of each grade and year, in time order.
 
     A student has at most one test in a window. Missed tests, retests and the progress
     monitoring of seated students get -1. `label` codes the user's own windows, -1 for none.
+    The second array has the window of every test that falls in one, retests included.
     """
     student, time = np.cumsum(first), table.time.to_numpy()
     scored = table.score.notna().to_numpy()
     seated, ever_seated = _seated_before(table, first)
     unmoved = seated == ((table.dose + table.dose3).to_numpy() > 0)
     school = table.school.cat.codes.to_numpy()
-    window = np.full(len(table), -1)
+    window, rounds = np.full((2, len(table)), -1)
     centres: list[float] = []
     for rows in group_rows(group_ids(table.grade.cat.codes.to_numpy(), table.year.to_numpy())):
         rows = rows[scored[rows]]
@@ -48,15 +49,32 @@ def find_windows(table: pd.DataFrame, first: Bools, label: Ints | None) -> Ints:
             middles = _infer_centres(time[regular], student[regular])
             local = np.searchsorted((middles[1:] + middles[:-1]) / 2, time[rows])
         for members in group_rows(local):
-            members = rows[members]
+            members = chosen = rows[members]
             if not starts(student[members]).all():
                 columns = (time, school, student, seated, unmoved)
-                members = members[_screenings(*(column[members] for column in columns))]
-            if len(members) >= students / 2 or seated[members].mean() < 0.8:
-                window[members] = len(centres)
-                centres.append(float(np.median(time[members])))
-    rank = np.argsort(np.argsort(centres, kind="stable"))
-    return np.where(window >= 0, rank[window], -1)
+                chosen = members[_screenings(*(column[members] for column in columns))]
+            if len(chosen) >= students / 2 or seated[chosen].mean() < 0.8:
+                window[chosen] = rounds[members] = len(centres)
+                centres.append(float(np.median(time[chosen])))
+    rank = np.append(np.argsort(np.argsort(centres, kind="stable")), -1)
+    return rank[window], rank[rounds]
+
+
+def retests(table: pd.DataFrame, first: Bools, rounds: Ints) -> Bools:
+    """Mark second sittings of a test, as against the monitoring of progress."""
+    time, screening = table.time.to_numpy(), table.window.to_numpy() >= 0
+    extra = ~screening & table.score.notna().to_numpy()
+    if not extra.any():
+        return extra
+    student = np.cumsum(first)
+    again = ~first & (time == previous(time, first))
+    sitting = group_ids(student, rounds)
+    screened_at = np.bincount(sitting, time * screening)[sitting]
+    seated = _seated_before(table, first)[0]
+    near = np.where(seated, WEEK / 2, 2 * _PAUSE)
+    few = np.bincount(sitting)[sitting] <= 3
+    retest = (rounds >= 0) & few & (np.abs(time - screened_at) < near)
+    return extra & (again | (np.roll(again, -1) & np.roll(screening, -1)) | retest)
 
 
 def _seated_before(table: pd.DataFrame, first: Bools) -> tuple[Bools, Bools]:
@@ -111,23 +129,32 @@ def _infer_centres(time: Floats, student: Ints) -> Floats:
 
 
 def settle_years(table: pd.DataFrame, first: Bools, clock: Clock, graded: bool) -> Ints:
-    """Move a round at the very edge of a school year to the year that its students are in.
+    """Return each test's school year: the calendar's, but for a round at the very edge of one.
 
     Such are a spring test at a whole number of `time`, and an autumn test in late July.
     """
-    time, year = table.time.to_numpy(), table.year.to_numpy()
-    grade, settled = table.grade.cat.codes.to_numpy(), year.copy()
+    time, grade = table.time.to_numpy(), table.grade.cat.codes.to_numpy()
+    year = clock.school_years(time)
+    # A round of testing that straddles the start of a year is not split.
+    for each in np.unique(year)[1:]:
+        since = time - clock.year_start(int(each))
+        near = np.abs(since) < 1.5 * WEEK
+        if (year[near] < each).any() and (year[near] == each).any():
+            year[(since > -3 * WEEK) & (year < each)] = each
+    settled = year.copy()
     goes_on = ~first & (grade == previous(grade, first))
-    # With no grades to go by, a clock with no round at time 0 has none at a year's start.
-    can_tell = graded or time.min() > 2 * _PAUSE
+    after_spring = goes_on & (time - previous(time, first) < 0.75)
     for each in np.unique(year):
         season = np.where(year == each, time - clock.year_start(int(each)), np.nan)
         if clock.origin:
             edge = season > 1 - 5 * WEEK
             settled[edge] += 2 * goes_on[edge].sum() < edge.sum()
-        elif can_tell:
-            edge = season < 1.5 * WEEK
-            after_spring = goes_on & (time - previous(time, first) < 0.75)
+            continue
+        edge = season < 3 * WEEK if np.nanmin(season) < 0 else season < 1.5 * WEEK
+        # With no grades to go by, a year may start with a round only if the first one did. Even
+        # then, a last round that brings no new students is the end of the year before.
+        closing = edge.sum() == (year >= each).sum() and first[edge].mean() < 0.05
+        if graded or time.min() > 2 * _PAUSE or closing:
             settled[edge] -= 2 * after_spring[edge].sum() > edge.sum()
     return settled
 

@@ -1,73 +1,191 @@
-"""A file or DataFrame as a sheet of cells, which can point at any cell in an error."""
+"""Cells from one or more files, which can point at any cell in an error or in the account."""
 
-import csv
-import io
-import os
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from pathlib import Path
-from typing import NoReturn, TypeAlias
+from typing import NamedTuple, NoReturn
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Bools
+from estimation.account import Entry, Fate
+from estimation.arrays import Bools, Ints
 from estimation.errors import RecordsError
+from estimation.layouts.declaration import Layout
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+_UNTIDY = re.compile(r"[^!-<>-~\0]")  # anything but plain ASCII with no space or equals sign
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 
-MAX_BYTES = 500_000_000
-MAX_ROWS = 5_000_000
-_HEADER_WITHIN = 50
-_SYNONYMS = {
-    "studentid": "student",
-    "testscore": "score",
-    "testdate": "date",
-    "schoolname": "school",
-    "schoolid": "school",
-    "gradelevel": "grade",
-    "startdate": "start",
-    "enddate": "end",
-}
+
+def tidy(cell: object) -> str:
+    """Return a cell as text, without stray spaces. A whole number loses its decimal point."""
+    if isinstance(cell, str):
+        if not cell.isascii():
+            cell = unicodedata.normalize("NFC", cell).translate(_INVISIBLE)
+        if cell.startswith('="') and cell.endswith('"'):  # how exports keep leading zeros
+            cell = cell[2:-1]
+        return " ".join(cell.split())
+    if isinstance(cell, float | np.floating):
+        return "" if cell != cell else str(int(cell)) if cell.is_integer() else str(cell)
+    return "" if pd.isna(cell) is True else str(cell)
+
+
+def fold(text: str) -> str:
+    """Return text in the form in which spellings are compared."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+class Column(NamedTuple):
+    """Cells as codes into their distinct values, so that each value is parsed once."""
+
+    codes: Ints
+    values: np.ndarray  # tidy text, or the floats of a numeric DataFrame column
+
+    @classmethod
+    def of(cls, cells: pd.Series) -> "Column":
+        if cells.dtype.kind == "M":
+            cells = cells.dt.tz_localize(None).dt.normalize()
+        codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+        if cells.dtype.kind == "f":
+            return cls(codes, distinct.to_numpy(dtype=float, na_value=np.nan))
+        values = distinct.to_numpy(dtype=object)
+        if pd.api.types.infer_dtype(values, False) != "string" or _UNTIDY.search("\0".join(values)):
+            values = np.array([tidy(value) for value in values], dtype=object)
+        return cls(codes, values)
+
+    @classmethod
+    def constant(cls, value: object, length: int) -> "Column":
+        return cls(np.zeros(length, dtype=np.int64), np.array([tidy(value)], dtype=object))
+
+    @classmethod
+    def join(cls, columns: Sequence["Column"]) -> "Column":
+        """Put columns end to end."""
+        if len(columns) == 1:
+            return columns[0]
+        numeric = all(column.values.dtype.kind == "f" for column in columns)
+        values = [column.values if numeric else column.texts for column in columns]
+        codes, distinct = pd.factorize(np.concatenate(values), use_na_sentinel=False)
+        recodes = np.split(codes, np.cumsum([len(each) for each in values])[:-1])
+        pairs = zip(recodes, columns, strict=True)
+        return cls(np.concatenate([recode[column.codes] for recode, column in pairs]), distinct)
+
+    @property
+    def texts(self) -> np.ndarray:
+        if self.values.dtype == object:
+            return self.values
+        return np.array([tidy(value) for value in self.values.tolist()], dtype=object)
+
+    @property
+    def filled(self) -> Bools:
+        values = self.values
+        return (values != "" if values.dtype == object else ~np.isnan(values))[self.codes]
+
+    def take(self, rows: np.ndarray) -> "Column":
+        """Keep these rows, and only the values that they hold."""
+        codes = self.codes[rows]
+        held = np.bincount(codes, minlength=len(self.values)) > 0
+        if held.all():
+            return Column(codes, self.values)
+        return Column((np.cumsum(held) - 1)[codes], self.values[held])
+
+    def map(self, change: Callable[[str], str]) -> "Column":
+        return Column(self.codes, np.array([change(text) for text in self.texts], dtype=object))
+
+    def where(self, test: Callable[[str], object]) -> Bools:
+        """Mark the rows whose text passes a test."""
+        return np.array([bool(test(text)) for text in self.texts], dtype=bool)[self.codes]
+
+    def otherwise(self, other: "Column") -> "Column":
+        """Fill the empty cells from another column."""
+        rows = np.arange(len(self.codes))
+        return Column.join([self, other]).take(np.where(self.filled, rows, rows + len(rows)))
+
+
+class Part(NamedTuple):
+    """One file or worksheet or, if that is wide, the columns of one of its tests."""
+
+    file: str
+    titles: Mapping[str, str]  # what the file calls each column that it has
+    layout: Layout
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """The known columns of one input. The index holds each row's number in the source."""
+    """The `rows` that are still in play, of columns that the parts fill end to end."""
 
-    name: str
-    cells: pd.DataFrame
-    header: tuple[str, ...]
+    columns: Mapping[str, Column]
+    parts: tuple[Part, ...]
+    part_of: Ints
+    number_of: Ints  # each row's number in its file
+    rows: Ints
+
+    @classmethod
+    def of(cls, part: Part, columns: Mapping[str, Column], numbers: Ints) -> "Sheet":
+        return cls(columns, (part,), np.zeros_like(numbers), numbers, np.arange(len(numbers)))
+
+    @classmethod
+    def join(cls, sheets: Sequence["Sheet"]) -> "Sheet":
+        """Put sheets end to end. A column that one of them lacks is empty there."""
+        if len(sheets) == 1:
+            return sheets[0]
+        names = dict.fromkeys(name for sheet in sheets for name in sheet.columns)
+        offsets = np.cumsum([0, *(len(sheet.parts) for sheet in sheets[:-1])])
+        numbers = np.concatenate([sheet.numbers for sheet in sheets])
+        return cls(
+            {name: Column.join([sheet[name] for sheet in sheets]) for name in names},
+            tuple(part for sheet in sheets for part in sheet.parts),
+            np.concatenate([sheet.part + at for sheet, at in zip(sheets, offsets, strict=True)]),
+            numbers,
+            np.arange(len(numbers)),
+        )
 
     def __contains__(self, column: str) -> bool:
-        return column in self.cells
+        return column in self.columns
 
     def __len__(self) -> int:
-        return len(self.cells)
+        return len(self.rows)
+
+    def __getitem__(self, column: str) -> Column:
+        if column not in self:
+            return Column.constant("", len(self))
+        return self.columns[column].take(self.rows)
+
+    @property
+    def part(self) -> Ints:
+        return self.part_of[self.rows]
+
+    @property
+    def numbers(self) -> Ints:
+        return self.number_of[self.rows]
+
+    @property
+    def files(self) -> list[str]:
+        return list(dict.fromkeys(part.file for part in self.parts))
+
+    @property
+    def name(self) -> str:
+        return " and ".join(self.files[:2]) + " and others" * (len(self.files) > 2)
 
     def keep(self, rows: np.ndarray) -> "Sheet":
         """Return the sheet with only these rows, given as a mask or as positions in order."""
-        return replace(self, cells=self.cells.iloc[rows])
+        return replace(self, rows=self.rows[rows])
 
-    @property
-    def unused(self) -> list[str]:
-        """The titles of the columns that are not read."""
-        return [title for title in self.header if _column_key(title) not in self]
+    def of_parts(self, setting: Callable[[Part], object]) -> np.ndarray:
+        """Return for each row what its part says."""
+        return np.array([setting(part) for part in self.parts])[self.part]
 
-    def require(self, *alternatives: str) -> str:
-        """Return the first of these columns that the sheet has."""
-        for column in alternatives:
-            if column in self:
-                return column
-        wanted = " or ".join(map(repr, alternatives))
-        raise RecordsError(
-            f"{self.name}: there is no column {wanted}. The columns are: "
-            f"{', '.join(self.header)}. Add it, or rename the one that holds it."
-        )
+    def by_file(self) -> Iterator[tuple[Bools, "Sheet"]]:
+        """Yield the rows of each file, and a sheet whose first part is one of that file's."""
+        for file in self.files:
+            own = np.array([part.file == file for part in self.parts])
+            rows = own[self.part]
+            if own.all():
+                yield rows, self
+            elif rows.any():
+                parts = tuple(part for part in self.parts if part.file == file)
+                part_of = (np.cumsum(own) - 1)[self.part_of]
+                yield rows, replace(self.keep(rows), parts=parts, part_of=part_of)
 
     def reject(self, bad: Bools, column: str, problem: str, cure: str) -> None:
         """Raise an error for the first row that is `bad`, if any is."""
@@ -76,146 +194,19 @@ class Sheet:
 
     def fail(self, bad: Bools, column: str, problem: str, cure: str) -> NoReturn:
         """Raise an error for the first `bad` row. `{value}` in `problem` stands for its cell."""
-        cells = self.cells[column][bad]
-        row = cells.index.min()
-        value = "an empty cell" if not tidy(cells[row]) else repr(tidy(cells[row])[:40])
-        others = f" ({len(cells):,} rows in all)" if len(cells) > 1 else ""
+        culprits = self.keep(bad)
+        first = culprits.keep(np.lexsort((culprits.numbers, culprits.part))[:1])
+        part, text = self.parts[first.part[0]], first[column].texts[0]
+        value = repr(text[:40]) if text else "an empty cell"
+        others = f" ({len(culprits):,} rows in all)" if len(culprits) > 1 else ""
         raise RecordsError(
-            f"{self.name}, row {row}, column {column!r}: "
+            f"{part.file}, row {first.numbers[0]}, column {part.titles.get(column, column)!r}: "
             f"{problem.replace('{value}', value)}{others}. {cure}"
         )
 
-    def account(self, rows: Bools, reason: str) -> pd.DataFrame:
-        """List rows that are set aside, with why."""
-        return pd.DataFrame({"file": self.name, "row": self.cells.index[rows], "reason": reason})
-
-
-def tidy(cell: object) -> str:
-    """Return a cell as text, without stray spaces. A whole number loses its decimal point."""
-    if isinstance(cell, str):
-        return " ".join(unicodedata.normalize("NFC", cell).split())
-    if pd.isna(cell):
-        return ""
-    if isinstance(cell, float | np.floating) and float(cell).is_integer():
-        return str(int(cell))
-    return str(cell)
-
-
-def fold(text: str) -> str:
-    """Return text in the form in which spellings are compared."""
-    return unicodedata.normalize("NFKC", text).casefold()
-
-
-def open_sheet(source: Source, label: str, columns: Collection[str]) -> tuple[Sheet, pd.DataFrame]:
-    """Return the sheet of `source`, and the account of its empty rows and repeated headers."""
-    if isinstance(source, pd.DataFrame):
-        name, header = f"the {label} table", [tidy(str(title)) for title in source.columns]
-        _check_size(name, len(source))
-        body = source.set_axis(pd.RangeIndex(1, len(source) + 1))
-    elif isinstance(source, str | os.PathLike):
-        name = Path(source).name
-        header, body = _read_file(Path(source), columns)
-    else:
-        raise RecordsError(f"The {label} must be a path or a DataFrame, not {type(source)}.")
-    keys = [_column_key(title) for title in header]
-    for key in columns:
-        if keys.count(key) > 1:
-            raise RecordsError(f"{name}: two columns stand for {key!r}. Remove or rename one.")
-    known = [position for position, key in enumerate(keys) if key in columns]
-    cells = body.iloc[:, known].set_axis([keys[position] for position in known], axis=1)
-    sheet = Sheet(name, cells, tuple(filter(None, header)))
-    empty, repeated = np.ones(len(sheet), dtype=bool), np.ones(len(sheet), dtype=bool)
-    # Each column rules out nearly every row, so only the few that remain are looked at again.
-    for key in sorted(cells, key=lambda key: key == "student"):
-        rows = np.flatnonzero(empty | repeated)
-        codes, values = pd.factorize(cells[key].iloc[rows], use_na_sentinel=False)
-        texts = [tidy(value) for value in values]
-        empty[rows] &= np.array([not text for text in texts], dtype=bool)[codes]
-        repeated[rows] &= np.array([_column_key(text) == key for text in texts], dtype=bool)[codes]
-    sheet.require("student")
-    account = [sheet.account(empty, "empty row"), sheet.account(repeated, "repeated header")]
-    return sheet.keep(~(empty | repeated)), pd.concat(account)
-
-
-def _column_key(title: str) -> str:
-    key = re.sub(r"\(.*\)|[\W_]", "", fold(tidy(title)))
-    return _SYNONYMS.get(key, key)
-
-
-def _check_size(name: str, rows: int, size: int = 0) -> None:
-    if rows > MAX_ROWS or size > MAX_BYTES:
-        raise RecordsError(
-            f"{name} is past the limit of {MAX_ROWS:,} rows or {MAX_BYTES // 10**6} MB. "
-            "Split it by district or by grade."
-        )
-
-
-def _read_file(path: Path, columns: Collection[str]) -> tuple[list[str], pd.DataFrame]:
-    try:
-        _check_size(path.name, 0, path.stat().st_size)
-        data = path.read_bytes()
-    except OSError as error:
-        raise RecordsError(f"{path}: {error.strerror}. Check the path.") from None
-    _check_size(path.name, data.count(b"\n") - 1)
-    decoded = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    text = str(decoded).lstrip("\ufeff")
-    if decoded is None or "\0" in text:
-        raise RecordsError(f"{path.name} is not a text file. Save it as CSV (UTF-8).")
-    if not text.strip():
-        raise RecordsError(f"{path.name} is empty. Export it again.")
-    stream = io.StringIO(text, newline=None)
-    above, separator, header = _find_header(path.name, stream, columns)
-    stream.seek(0)
-    for _ in range(above):
-        stream.readline()
-    try:
-        # One spare column lets through a separator at the end of a line.
-        body = pd.read_csv(
-            stream,
-            sep=separator,
-            names=range(len(header) + 1),
-            dtype=object,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except pd.errors.ParserError as error:
-        found = re.search(r"in line (\d+)|at row (\d+)", str(error))
-        row = above + (int(found[1] or int(found[2]) + 1) if found else 1)
-        raise _ragged(path.name, row, separator) from None
-    body.index = pd.RangeIndex(above + 1, above + 1 + len(body))
-    spare = body.pop(len(header))
-    for row, cell in spare[spare != ""].items():
-        if cell.strip():
-            raise _ragged(path.name, row, separator)
-    return header, body.iloc[1:]
-
-
-def _ragged(name: str, row: int, separator: str) -> RecordsError:
-    return RecordsError(
-        f"{name}, row {row}: the row has more cells than the header, or a quote that never "
-        f"closes. Put any value that holds {separator!r} in double quotes."
-    )
-
-
-def _find_header(
-    name: str, stream: io.StringIO, columns: Collection[str]
-) -> tuple[int, str, list[str]]:
-    """Return the number of lines above the header, its separator, and its titles."""
-    best: tuple[int, str, list[str]] = (0, ",", [])
-    most = 0
-    for above, line in enumerate(islice(stream, _HEADER_WITHIN)):
-        for separator in ",;\t|":
-            reader = csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)
-            titles = [tidy(title) for title in next(reader)]
-            matches = len({_column_key(title) for title in titles} & set(columns))
-            if matches > most:
-                best, most = (above, separator, titles), matches
-    if not most:
-        raise RecordsError(
-            f"{name}: none of the first {_HEADER_WITHIN} rows is a header. "
-            f"Add one that names the columns, from: {', '.join(columns)}."
-        )
-    return best
+    def account(self, rows: Bools, fate: Fate, reason: str, column: str | None = None) -> Entry:
+        """Record what became of some rows, and the cell in `column` that it concerns."""
+        chosen = self.keep(rows)
+        places = [(part.file, part.titles.get(column or "", "")) for part in self.parts]
+        cells = chosen[column] if column and fate != "used" else Column.constant("", len(chosen))
+        return Entry(fate, reason, places, chosen.part, chosen.numbers, cells.codes, cells.texts)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import rtiplan as rp
-from estimation import sheet
+from estimation import files
 
 CLEAN = """student,school,grade,date,score,tier
 007,Peña,3,2024-09-10,41.5,2
@@ -85,7 +85,10 @@ BAD = {
     "ID case": (CLEAN + "na,Oak,3,2025-01-20,75,1\n", r"row 6, column 'student'.*letter case"),
     "empty school": (CLEAN.replace("Oak", ""), r"row 6, column 'school'"),
     "two tiers": (CLEAN + "007,Peña,3,2024-09-10,41.5,1\n", r"column 'tier'.*different tier"),
-    "two scores": (CLEAN + "007,Peña,3,2024-09-10,4,2\n", r"column 'score'.*`measure`"),
+    "two scores": (
+        CLEAN + CLEAN.replace("0,1\n", "1,1\n").replace("95", "9"),
+        r"column 'score'.*`measure`",
+    ),
     "one cell more": (CLEAN.replace("41.5", "41,5"), r"row 2: the row has more cells"),
     "many cells more": (CLEAN.replace("95", "9,5,1"), r"row 5: the row has more cells"),
     "open quote": (CLEAN.replace("Oak", '"Oak'), r"row 6: .*quote"),
@@ -161,7 +164,7 @@ def test_typed_columns_read_as_their_text_would():
 
 
 def test_input_past_the_limit_is_refused(write, monkeypatch):
-    monkeypatch.setattr(sheet, "MAX_ROWS", 4)
+    monkeypatch.setattr(files, "MAX_ROWS", 4)
     with pytest.raises(rp.RecordsError, match="limit of 4 rows"):
         rp.read_records(write(CLEAN))
 
@@ -212,7 +215,7 @@ def test_windows_are_found_when_test_days_differ(tests):
     scores = scores[rng.random(len(scores)) < 0.9]
     table = rp.read_records(scores).table
     assert list(table.window) == list(scores["round"])
-    assert list(table.year) == list(scores["round"] // (tests - 1))
+    assert list(table.year) == [0] * len(table)
 
 
 def test_a_new_cohort_starts_at_the_prior_and_an_old_one_does_not():

@@ -30,6 +30,15 @@ _OPTIONS = (
     ),
     click.option("--measure", help="The test or subject to use, where the files have several."),
     click.option(
+        "--subject",
+        "subjects",
+        multiple=True,
+        help="A subject of the interventions that bears on the measure, where they have several.",
+    ),
+    click.option(
+        "--sheet", help="The worksheet of scores to read (default: all that have scores)."
+    ),
+    click.option(
         "--subgroup",
         "subgroups",
         multiple=True,
@@ -40,6 +49,17 @@ _OPTIONS = (
         "--date-order",
         type=click.Choice(["month-first", "day-first"]),
         help="How to read dates such as 03/04/2024.",
+    ),
+    click.option(
+        "--school-year",
+        metavar="2023-24",
+        help="The school year of a file that has terms but no dates or years.",
+    ),
+    click.option(
+        "--full-minutes",
+        type=click.FloatRange(0, min_open=True),
+        metavar="N",
+        help="The minutes a week that make a full dose of Tier 2 (default: the spells' mean).",
     ),
     click.option(
         "--year-start-month",

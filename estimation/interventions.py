@@ -1,0 +1,190 @@
+"""Reading the intervention spreadsheet, and joining it to the students' tests."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from estimation import cells
+from estimation.account import Entry
+from estimation.arrays import Bools, Floats, Ints, ends, previous
+from estimation.clock import Clock
+from estimation.errors import RecordsError
+from estimation.layouts.declaration import DateOrder
+from estimation.privacy import few
+from estimation.sheet import Sheet, fold
+from estimation.spells import Spells
+from estimation.timing import times_in_years
+
+_MOST_MINUTES = 2400  # a whole school week
+_AREAS = {
+    "reading": r"read|liter|\bela\b|english|language|phon|fluency|dibels|orf\b|compre|vocab",
+    "maths": r"math|numer|algebra",
+    "other": r"behav|writing|speech|science|attendance|social|\bsel\b",
+}
+
+
+class Joined(NamedTuple):
+    spells: Spells
+    entries: list[Entry]
+    notes: list[str]
+
+
+def of_subject(sheet: Sheet, measure: str | None, subjects: Sequence[str]) -> Bools:
+    """Mark the spells that bear on the measure. Support in maths is no dose of reading."""
+    given = cells.values(sheet, "subject")
+    names = sorted(set(given.texts) - {""})
+    wanted = {fold(subject) for subject in subjects}
+    if not wanted and _area(measure or "") and all(map(_area, names)):
+        wanted = {name for name in names if _area(name) == _area(measure or "")}
+    elif not wanted and len(names) <= 1:
+        wanted = set(names)
+    elif not wanted or wanted - set(names):
+        raise RecordsError(
+            f"{sheet.name}: the subjects of the spells are {', '.join(names[:20]) or 'not given'}. "
+            "Name each that bears on these scores with --subject (subjects in Python)."
+        )
+    return given.where(lambda name: not name or name in wanted)
+
+
+def _area(name: str) -> str | None:
+    areas = [area for area, words in _AREAS.items() if re.search(words, fold(name))]
+    return areas[0] if len(areas) == 1 else None
+
+
+def read_spells(
+    sheet: Sheet,
+    owner: Ints,
+    table: pd.DataFrame,
+    first: Bools,
+    clock: Clock,
+    date_order: DateOrder | None,
+) -> Joined:
+    """Lay the spells beside the tests in `table`. `owner` is each spell's student, or -1."""
+    tier = cells.tiers(sheet)
+    sheet.reject(tier == 0, "tier", "{value} is not a tier", "Write 2 or 3.")
+    start, end = _spell_times(sheet, clock, date_order)
+    minutes = _weekly_minutes(sheet)
+    columns = {"owner": owner, "start": start, "end": end, "tier": tier, "minutes": minutes}
+    known = owner >= 0
+    duplicate = known & pd.DataFrame(columns).duplicated().to_numpy()
+
+    student, time = table.student.cat.codes.to_numpy(dtype=np.int64), table.time.to_numpy()
+    stretch, goes_on = np.ptp(time) + 1, np.isinf(end)
+    tests = student * stretch + time
+    start, end = (owner * stretch + np.clip(edge, time.min(), time.max()) for edge in (start, end))
+    left = np.where(
+        goes_on & known, _leaves_school(sheet, table, first, tests, owner, start), np.inf
+    )
+    end = np.minimum(end, left)
+    last = np.flatnonzero(ends(first))[owner]
+    outside = (end <= tests[first][owner]) | (start >= tests[last])
+    kept = known & ~duplicate
+    used, moved = kept & ~outside, np.isfinite(left)
+    entries = [
+        sheet.account(~known, "unmatched", "student has no tests"),
+        sheet.account(duplicate, "duplicate", "duplicate"),
+        sheet.account(
+            kept & outside, "unmatched", "spell is not between two of the student's tests"
+        ),
+        sheet.account(used & moved, "used", "open spell, ended by a change of school"),
+        sheet.account(used & ~moved & goes_on, "used", "open spell"),
+        sheet.account(used & ~goes_on, "used", "spell"),
+    ]
+    began = clock.school_years(start - owner * stretch) if len(sheet) else owner
+    stale = used & ~moved & goes_on & (tier > 1) & (began < table.year.to_numpy()[last])
+    tier = np.where(minutes == 0, 1, tier)
+    spells = Spells(
+        first, tests, np.isin(student, owner), start[kept], end[kept], tier[kept], minutes[kept]
+    )
+    return Joined(spells, entries, _notes(stale, known))
+
+
+def _notes(stale: Bools, known: Bools) -> list[str]:
+    notes = []
+    if stale.any():
+        notes.append(
+            f"Spells with no end date run on into a later school year: {few(stale.sum())}. They "
+            "count as support throughout, summers included. If they ended, give the dates."
+        )
+    if (~known).sum() > len(known) / 10:
+        notes.append(
+            f"Spells of students who have no tests: {few((~known).sum())}. If they do have tests, "
+            "under another ID, they count as having had no support. `rtiplan check` lists the rows."
+        )
+    return notes
+
+
+def _spell_times(sheet: Sheet, clock: Clock, date_order: DateOrder | None) -> tuple[Floats, Floats]:
+    if clock.origin:
+        start, end = clock.from_days(cells.dates(sheet, ("start", "end"), date_order))
+    else:
+        sheet.reject(
+            sheet["start"].where(re.compile(r"\d+([-/.])\w+\1\d+.*|\d{5,}").fullmatch),
+            "start",
+            "{value} is a date, but the scores have none",
+            "Give the scores dates, or their school year with --school-year, or give times here.",
+        )
+        start, end = times_in_years(sheet, "start"), times_in_years(sheet, "end")
+    sheet.reject(np.isnan(start), "start", "the start is empty", "Fill it in.")
+    sheet.reject(
+        end < start,
+        "end",
+        "{value} is before the start",
+        "Correct it, or leave it empty if the support goes on.",
+    )
+    return start, np.where(np.isnan(end), np.inf, end)
+
+
+def _weekly_minutes(sheet: Sheet) -> Floats:
+    """Read minutes a week, or multiply them out from the sessions."""
+    weekly, sessions, each = (
+        cells.numbers(sheet, name) for name in ("minutes", "sessions", "session_minutes")
+    )
+    # A bare `minutes` beside a count of sessions is the length of one.
+    bare = sheet.of_parts(lambda part: fold(part.titles.get("minutes", "")) == "minutes")
+    each = np.where(bare & np.isnan(each), weekly, each)
+    minutes = np.where((bare | np.isnan(weekly)) & ~np.isnan(sessions), sessions * each, weekly)
+    sheet.reject(
+        (minutes < 0) | (minutes > _MOST_MINUTES),
+        "minutes" if "minutes" in sheet else "session_minutes",
+        f"{{value}} does not give 0 to {_MOST_MINUTES:,} minutes a week",
+        "Correct it, or leave it empty.",
+    )
+    return minutes
+
+
+def _leaves_school(
+    sheet: Sheet, table: pd.DataFrame, first: Bools, tests: Floats, owner: Ints, start: Floats
+) -> Floats:
+    """Return when each student next left the school that the spell names; infinity if never.
+
+    That is taken to be halfway to the first test at the new school.
+    """
+    school = table.school.cat.codes.to_numpy(dtype=np.int64)
+    arrivals = np.flatnonzero(~first & (school != previous(school, first)))
+    if "school" not in sheet or not len(arrivals):
+        return np.full(len(sheet), np.inf)
+    code = {fold(name): code for code, name in enumerate(table.school.cat.categories)}
+    named = sheet["school"]
+    spells = pd.DataFrame(
+        {
+            "at": start,
+            "owner": owner,
+            "school": np.array([code.get(fold(t), -1) for t in named.texts], np.int64)[named.codes],
+        }
+    ).sort_values("at")
+    moves = pd.DataFrame(
+        {
+            "at": tests[arrivals],
+            "owner": np.cumsum(first)[arrivals] - 1,
+            "school": school[arrivals - 1],
+            "last_seen": tests[arrivals - 1],
+            "arrived": tests[arrivals],
+        }
+    )
+    found = pd.merge_asof(spells, moves, on="at", by=["owner", "school"], direction="forward")
+    found = found.set_axis(spells.index).sort_index()
+    return ((np.maximum(found.last_seen, start) + found.arrived) / 2).fillna(np.inf).to_numpy()

@@ -1,0 +1,1 @@
+"""Layouts: declarations of where a file keeps each thing. `builtin/` has those of vendors."""
