@@ -16,6 +16,7 @@ class Overlap(StrEnum):
     """Where students who are alike on the record get different placements."""
 
     EVERYWHERE = "everywhere"
+    IN_THE_LOTTERY = "in the lottery"
     BY_JUDGEMENT = "by judgement"
     AT_THE_CUT = "at the cut"
     NONE = "none"
@@ -24,6 +25,7 @@ class Overlap(StrEnum):
 
 _OVERLAP = {
     Overlap.EVERYWHERE: "Chance can send any student either way.",
+    Overlap.IN_THE_LOTTERY: "Chance sends those in the lottery either way, and no others.",
     Overlap.BY_JUDGEMENT: "Students with the same record go either way, but only because of "
     "something unrecorded, and seldom far from a cut.",
     Overlap.AT_THE_CUT: "The record fixes each placement, so away from the cut no seated student "

@@ -1,138 +1,200 @@
 """How the seats were really given out, and what that means for identifying the effect."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
+from scipy.special import betaincinv
 
-from causal.graph import CausalGraph
-from causal.policy import Reads, unroll
-from estimation.cuts import CASELOAD, Cuts, find_cuts
+from causal.verdict import Verdict
+from estimation.arrays import Bools, Floats, Ints, group_ids, starts
+from estimation.cuts import Cuts, find_cuts, left_to_ties
 from estimation.records import Records, check_records
+from estimation.rules import Fit, Rule, seat_limits, with_column
+from rtiplan.audit_verdict import RULES, judge, reads_of
 
-# Each step of the graph repeats the one before, so more tests would not change the verdict.
-_MAX_UNROLLED = 4
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """Whether the records close every backdoor into the placements, in plain words."""
-
-    identified: bool
-    summary: str
-    explanation: str
-    graph: CausalGraph | None = None  # None where there is no comparison to identify
-    open_path: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        return f"{self.summary} {self.explanation}"
+_RULE_NAMES = [*(name for name, *_ in RULES.values()), "seat limit"]
+_SECOND_INPUTS = {"lottery": Rule.LOTTERY, "rating": Rule.RATING}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
     """`schools` has a row for each school, and `cuts` one for each school, grade and window.
 
-    `placements` has a row for each student and window, with the `cut` and the `exception` flag.
+    `placements` has a row for each student and window, and `moves` one for each change of support
+    that no screening explains. docs/audit.md lists the columns.
     """
 
     schools: pd.DataFrame
     cuts: pd.DataFrame
     placements: pd.DataFrame
+    moves: pd.DataFrame
     verdict: Verdict
+    _test_independences: Callable[[], pd.DataFrame]
+
+    @property
+    def exceptions(self) -> pd.DataFrame:
+        """The placements that disagree with the rule."""
+        return self.placements[self.placements.exception].drop(columns="exception")
 
     @property
     def exception_rate(self) -> float:
-        """The share of all placements that disagree with the cut; NaN if there are none."""
+        """The share of all placements that disagree with the rule; NaN if there are none."""
         return float(self.placements.exception.mean())
 
+    @property
+    def exception_interval(self) -> tuple[float, float]:
+        """The 95% interval of the exception rate."""
+        student = self.placements.student.cat.codes.to_numpy()
+        district = np.zeros(len(student), dtype=np.int64)
+        lower, upper = _intervals(self.placements.exception.to_numpy(), district, student, 1)
+        return float(lower[0]), float(upper[0])
+
+    @cached_property
+    def independences(self) -> pd.DataFrame:
+        """A test of each independence that the rules imply. It is run when first asked for."""
+        return self._test_independences()
+
     def __repr__(self) -> str:
-        return f"{self.verdict}\n\n{self.schools.to_string(index=False)}"
+        return f"{self.verdict}\n\n{self.schools.round(3).to_string(index=False)}"
 
 
 def audit(records: Records) -> Audit:
-    """Find each school's cut and its exceptions, and judge the backdoors of that policy."""
+    """Find each school's rule and its exceptions, and judge the backdoors of that policy."""
     check_records(records)
     return audit_given_cuts(records, find_cuts(records))
 
 
 def audit_given_cuts(records: Records, cuts: Cuts) -> Audit:
     """Audit the records, for a caller that has found the cuts already."""
+    fit, recorded = cuts.fit, {}
+    for name, rule in _SECOND_INPUTS.items():
+        if name in records.table:
+            recorded[name] = records.column(name)[records.screened]
+            fit = with_column(fit, cuts.seating, recorded[name], rule)
     columns = ["student", "school", "grade", "window", "time", "score"]
-    placements = records.table.loc[records.screened, columns].assign(
-        seated=cuts.seated, cut=cuts.cut, exception=cuts.exception, carried=cuts.carried
+    rows, decided = np.flatnonzero(records.screened), cuts.decided
+    placements = records.table[columns].take(rows[decided]).reset_index(drop=True)
+    limit = _seat_limits(records, cuts, fit)
+    on_scores = fit.rule < Rule.RATING
+    codes = np.where((limit > 0) & (fit.rule == Rule.CUT), len(RULES), fit.rule)
+    placements = placements.assign(
+        seated=cuts.seated[decided],
+        rule=pd.Categorical.from_codes(codes[decided], _RULE_NAMES),
+        cut=np.where(on_scores, fit.cut, np.nan)[decided],
+        distance=np.where(on_scores, fit.basis - fit.cut, np.nan)[decided],
+        exception=fit.exception[decided],
+        tied=fit.tied[decided],
+        carried=cuts.carried[decided],
     )
-    placements = placements[cuts.decided].reset_index(drop=True)
-    by_window = placements.groupby(["school", "grade", "window"], observed=True).agg(
+    by_window = _by_window(placements, cuts, fit, limit)
+    schools = _by_school(records, placements, by_window)
+    schools["other_moves"] = cuts.moves
+    by_ties = np.isin(schools.index, np.flatnonzero(left_to_ties(cuts.seating, fit)))
+    schools["accounted_for"] = (schools.exceptions + schools.other_moves == 0) & ~by_ties
+    for table in (by_window, schools):
+        table["school"] = table.school.astype(str)
+    moves = records.table.loc[cuts.seating.moved, [*columns[:3], "time", "score", "tier"]]
+    tests = partial(_independences, cuts, fit, recorded)
+    verdict = judge(records, cuts, fit, schools)
+    return Audit(schools, by_window, placements, moves.reset_index(drop=True), verdict, tests)
+
+
+def _independences(cuts: Cuts, fit: Fit, recorded: dict[str, Floats]) -> pd.DataFrame:
+    from rtiplan.independences import check_independences  # pgmpy is slow to import
+
+    return check_independences(cuts.seating, fit, reads_of(cuts, fit), recorded)
+
+
+def _seat_limits(records: Records, cuts: Cuts, fit: Fit) -> Floats:
+    """Return the limit on seats in each row's pool, where one binds."""
+    rows, pools = np.flatnonzero(cuts.decided & ~cuts.carried), fit.pool.max(initial=0) + 1
+    example, limit = np.full(pools, -1), np.full(pools, np.nan)
+    example[fit.pool[rows]] = rows
+    example = example[used := example >= 0]
+    if used.any():
+        seats = np.bincount(fit.pool[rows], cuts.seated[rows], pools)[used].astype(np.int64)
+        at = np.flatnonzero(records.screened)[example]
+        grade = group_ids(*(records.column(name)[at] for name in ("school", "grade")))
+        series = [grade, cuts.seating.window[example]]
+        site = cuts.seating.site[example]
+        if (in_rooms := np.bincount(site)[site] > 1).any():
+            series.append(group_ids(grade, np.where(in_rooms, records.column("classroom")[at], -1)))
+        limit[used] = np.where(seat_limits(seats, *series), seats, np.nan)
+    return limit[fit.pool]
+
+
+def _by_window(placements: pd.DataFrame, cuts: Cuts, fit: Fit, limit: Floats) -> pd.DataFrame:
+    leaving = (fit.rule == Rule.TWO_CUTS) & cuts.seating.was_seated
+    table = placements.assign(
+        cut=placements.cut.mask(leaving[cuts.decided]),
+        second_cut=np.where(leaving | (fit.rule >= Rule.RATING), fit.cut, np.nan)[cuts.decided],
+        seat_limit=limit[cuts.decided],
+        code=placements.rule.cat.codes,
+    ).groupby(cuts.seating.site[cuts.decided])
+    table = table.agg(
+        **{name: (name, "first") for name in ("school", "grade", "window")},
         time=("time", "median"),
+        rule=("code", "max"),
         cut=("cut", "median"),
+        second_cut=("second_cut", "mean"),
+        seat_limit=("seat_limit", "max"),
         carried=("carried", "any"),
         placements=("seated", "size"),
         seated=("seated", "sum"),
+        tied=("tied", "sum"),
         exceptions=("exception", "sum"),
     )
-    by_window = by_window.reset_index()
-    by_school = by_window.sort_values("window").groupby("school", observed=False)
-    schools = by_school[["placements", "seated", "exceptions"]].sum()
-    schools.insert(0, "cut", by_school.cut.last())
-    schools.insert(0, "students", records.table.groupby("school", observed=False).student.nunique())
-    schools["other_moves"] = cuts.moves
-    schools = schools.reset_index()
-    for table in (by_window, schools):
-        table["exception_rate"] = table.exceptions / table.placements
-        table["school"] = table.school.astype(str)
-    return Audit(schools, by_window, placements, _verdict(records, cuts))
-
-
-def _verdict(records: Records, cuts: Cuts) -> Verdict:
-    history = records.screenings
-    dosed = history.dose[~history.first].sum(axis=1) > 0
-    if not dosed.any() or dosed.all():
-        missing = (
-            "Every student had support between their screenings, so nobody shows growth without it"
-            if dosed.any()
-            else "No student had support between two screenings"
-        )
-        return Verdict(
-            False,
-            "The effect is not identified: these records hold no comparison.",
-            f"{missing}. It takes students in Tier 2 and in Tier 1, screened before and after.",
-        )
-    if cuts.caseload and cuts.strict:
-        return Verdict(False, "The effect is not identified: students are missing.", CASELOAD)
-    reads = {Reads.HISTORY if cuts.carried.any() else Reads.SCORE}
-    if not cuts.strict:
-        reads.add(Reads.PROFICIENCY)
-    tests = int(np.bincount(np.cumsum(history.first)).max())
-    policy = unroll(reads, min(tests, _MAX_UNROLLED))
-    found = policy.identify()
-    owner = "classroom" if cuts.by_classroom else "school"
-    if found.identified:
-        kept = ", or kept the placement before it" if cuts.carried.any() else ""
-        return Verdict(
-            True,
-            "Recorded scores account for every placement, so the comparison is fair: the effect "
-            "is identified.",
-            f"Each placement follows its {owner}'s cut score for that window{kept}. Nothing "
-            "unrecorded chose the students, so there is no backdoor path between getting a seat "
-            "and later scores. But nobody above a cut was seated, so the records speak best for "
-            "students near it. Further down, the estimate leans on the growth model.",
-            policy.graph,
-        )
-    evidence = []
-    if cuts.exception.any():
-        rate = cuts.exception[cuts.decided].mean()
-        share = f"{rate:.1%}" if rate >= 0.001 else "Under 0.1%"
-        evidence.append(f"{share} of placements disagree with their {owner}'s best-fitting cut.")
-    if cuts.moves.any() or not evidence:
-        evidence.append("Some students changed tier at a time when no screening explains it.")
-    return Verdict(
-        False,
-        "Teachers' judgement cannot be ruled out, so the effect is not identified by adjusting "
-        "for scores alone.",
-        f"{' '.join(evidence)} If teachers chose by what they know of a child, that knowledge "
-        "drives both the seat and later scores. This is an open backdoor path, and even a few "
-        "exceptions can hide much bias. To close it, keep to the cut or record the reason for "
-        "each exception.",
-        policy.graph,
-        tuple(map(str, found.open_path)),
+    table["rule"] = np.array(_RULE_NAMES)[table.rule.to_numpy(dtype=np.int64)]
+    table["exception_rate"] = table.exceptions / table.placements
+    table["lower"], table["upper"] = _exact(
+        table.exceptions.to_numpy(), table.placements.to_numpy()
     )
+    return table.sort_values(["school", "grade", "window"], ignore_index=True)
+
+
+def _by_school(records: Records, placements: pd.DataFrame, by_window: pd.DataFrame) -> pd.DataFrame:
+    windows = by_window.sort_values("window").groupby("school", observed=False)
+    schools = windows[["placements", "seated", "exceptions"]].sum()
+    school, student = records.column("school"), records.column("student")
+    visits = starts(school) | starts(student)
+    pairs = np.unique(student[visits] * len(schools) + school[visits])
+    # Kept placements are the work of the rule that made them.
+    active = by_window[~by_window.carried & (by_window.seated > 0)]
+    seats = (
+        active.groupby(["school", "rule"], observed=True).seated.sum().sort_values(kind="stable")
+    )
+    front = {
+        "students": np.bincount(pairs % len(schools), minlength=len(schools)),
+        "rule": seats.reset_index().groupby("school", observed=False).rule.last().fillna("none"),
+        "cut": windows.cut.last(),
+        "seat_limit": windows.seat_limit.last(),
+    }
+    schools = pd.DataFrame(front, index=schools.index).join(schools)
+    schools["exception_rate"] = schools.exceptions / schools.placements
+    school, student = (placements[name].cat.codes.to_numpy() for name in ("school", "student"))
+    bounds = _intervals(placements.exception.to_numpy(), school, student, len(schools))
+    return schools.assign(lower=bounds[0], upper=bounds[1]).reset_index()
+
+
+def _intervals(exception: Bools, group: Ints, student: Ints, groups: int) -> tuple[Floats, Floats]:
+    """Return each group's interval, allowing for students who are exceptions again and again.
+
+    The counts are divided by the design effect, as Korn and Graubard (1998) propose.
+    """
+    opens = starts(student) | starts(group)
+    cluster, owner = np.cumsum(opens) - 1, group[opens]
+    hits, size = np.bincount(group, exception, groups), np.bincount(group, minlength=groups)
+    rate = hits / np.maximum(size, 1)
+    excess = np.bincount(cluster, exception) - rate[owner] * np.bincount(cluster)
+    inflation = np.bincount(owner, excess**2, groups) / np.maximum(hits * (1 - rate), 1e-9)
+    return _exact(hits / np.maximum(inflation, 1), size / np.maximum(inflation, 1))
+
+
+def _exact(hits: Floats, size: Floats) -> tuple[Floats, Floats]:
+    """Return Clopper and Pearson's 95% interval; NaN where there is nothing to count."""
+    lower = np.where(hits > 0, betaincinv(hits, size - hits + 1, 0.025), 0)
+    upper = np.where(hits < size, betaincinv(hits + 1, size - hits, 0.975), 1)
+    return np.where(size > 0, lower, np.nan), np.where(size > 0, upper, np.nan)

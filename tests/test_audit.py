@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import binomtest
 
 import rtiplan as rp
 from estimation.cuts import find_cuts
@@ -81,3 +82,225 @@ def test_no_comparison_is_not_identified(cut):
     verdict = rp.audit(rp.read_records(simulate(at_cut(cut)))).verdict
     assert not verdict.identified
     assert "no comparison" in verdict.summary
+
+
+def district(place, schools=4, size=200, times=(0, 0.25, 0.5, 0.75), seed=0, effect=0.25):
+    """Simulate schools that seat those for whom `place(test)` is true."""
+    rng, tables = np.random.default_rng(seed), []
+    for school in range(schools):
+        tests = []
+
+        def placement(score, cohort, _, school=school, tests=tests):
+            test = pd.DataFrame({"score": score, "skill": cohort.score(), "school": school})
+            test["was"] = tests[-1].seated if tests else False
+            test["earlier"] = tests[-1].score if tests else np.nan
+            test["older"] = tests[-1].earlier if tests else np.nan
+            test["classroom"] = np.arange(size) % 8
+            test["rating"] = test.skill + rng.normal(0, 0.4, size)
+            test["lottery"], test["luck"] = rng.random((2, size))
+            test["cut"] = 0.8 * cohort.time - 0.9
+            tests.append(test.assign(seated=place(test)))
+            return 1 + tests[-1].seated.to_numpy()
+
+        rows = rp.GrowthModel(treat_eff=effect).simulate(size, times, placement, rng).scores
+        extra = pd.concat(tests).sort_index(kind="stable").reset_index(drop=True)
+        rows[["school", "classroom", "rating", "lottery"]] = extra[
+            ["school", "classroom", "rating", "lottery"]
+        ]
+        tables.append(rows.assign(student=f"{school}-" + rows.student))
+    return pd.concat(tables, ignore_index=True)
+
+
+def audit(scores, *keep):
+    unused = [name for name in ("classroom", "rating", "lottery") if name not in keep]
+    records = rp.read_records(scores.drop(columns=unused))
+    for name in set(keep) - set(records.table):  # columns that the reader does not carry
+        records.table[name] = scores.sort_values(["student", "time"])[name].to_numpy(float)
+    return rp.audit(records)
+
+
+def overridden(test, view="skill"):
+    return test[view].where(test.luck < 0.5, test.score) < test.cut
+
+
+def in_band(test):
+    return (test.score - test.cut).abs() < 0.4
+
+
+RULES = {
+    "cut score": lambda t: t.score < t.cut,
+    "seat limit": lambda t: t.score.rank() <= 30,
+    "earlier score": lambda t: t.earlier < t.cut,
+    "score two tests back": lambda t: t.older < t.cut - 0.3,
+    "entry and exit cuts": lambda t: t.score < t.cut + 0.6 * t.was,
+    "rating": lambda t: t.rating < t.cut,
+    "score and rating": lambda t: (t.score < t.cut - 0.3) | (t.rating < t.cut),
+    "lottery": lambda t: t.lottery > 0.8,
+    "score and lottery": lambda t: (t.lottery < 0.5).where(in_band(t), t.score < t.cut),
+}
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_each_rule_is_recognised_among_the_others(rule):
+    scores = district(RULES[rule])
+    result = audit(scores, "classroom", "rating", "lottery")
+    assert set(result.schools.rule) == {rule}
+    assert result.verdict.identified and result.exception_rate == 0
+    assert result.independences.holds.all()
+    overlap = {"lottery": "everywhere", "score and lottery": "in the lottery"}
+    assert result.verdict.overlap == overlap.get(rule, "at the cut")
+    assert audit(scores).verdict.identified == ("rating" not in rule and "lottery" not in rule)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_no_rule_hides_a_teacher(rule):
+    scores = district(lambda t: (t.skill < t.cut).where(t.luck < 0.2, RULES[rule](t)))
+    verdict = audit(scores, "classroom", "rating", "lottery").verdict
+    assert not verdict.identified and "judgement cannot be ruled out" in verdict.summary
+
+
+@pytest.mark.parametrize(("schools", "size"), [(1, 40), (25, 16)])
+def test_small_schools_are_not_explained_by_chance(schools, size):
+    for seed in range(8 // schools + 1):
+        scores = district(overridden, schools, size, seed=seed)
+        result, plain = audit(scores, "rating", "lottery"), audit(scores)
+        assert result.exception_rate == plain.exception_rate
+        assert set(result.cuts.rule) <= {"cut score", "seat limit", "kept"}
+
+
+def test_the_cuts_of_richer_rules_are_found():
+    cuts = audit(district(RULES["entry and exit cuts"], 1, 2000)).cuts[1:]
+    assert cuts.cut.to_numpy() == pytest.approx(0.8 * cuts.time - 0.9, abs=0.03)
+    assert (cuts.second_cut - cuts.cut).to_numpy() == pytest.approx(0.6, abs=0.05)
+    scores = district(RULES["rating"], 1, 2000)
+    cuts = audit(scores.assign(rating=-scores.rating), "rating").cuts
+    assert cuts.second_cut.to_numpy() == pytest.approx(0.9 - 0.8 * cuts.time, abs=0.03)
+
+
+def test_a_district_of_several_policies():
+    def place(test):
+        by_room = test.groupby("classroom").score.rank() <= 4
+        rules = RULES["cut score"], RULES["earlier score"], overridden
+        return [by_room, *(rule(test) for rule in rules * 2)][test.school[0]]
+
+    result = audit(district(place, schools=7, size=240), "classroom")
+    assert list(result.schools.accounted_for) == [True, True, True, False, True, True, False]
+    assert (result.schools.rule[0], result.schools.seat_limit[0]) == ("seat limit", 4)
+    assert "5 of the 7 schools" in result.verdict.explanation
+    assert "fewer schools" in result.verdict.routes
+    assert len(result.exceptions) == result.schools.exceptions.sum() == result.cuts.exceptions.sum()
+    assert ((result.exceptions.distance > 0) == result.exceptions.seated).all()
+
+
+def test_a_lagged_rule_gives_the_true_effect():
+    scores = district(RULES["earlier score"], 1, 8000, effect=0.5)
+    effect = rp.estimate_effect(rp.read_records(scores[["student", "time", "score", "tier"]]))
+    assert effect.mean == pytest.approx(0.5 * rp.GrowthModel().obs_slope, abs=3 * effect.std)
+
+
+def test_columns_that_restate_the_placement_identify_nothing():
+    scores = district(overridden)
+    for name in ("classroom", "lottery", "rating"):
+        assert not audit(scores.assign(**{name: scores.tier}), name).verdict.identified
+    noted = scores.assign(rating=scores.rating.where(scores.tier == 2))
+    assert not audit(noted, "rating").verdict.identified
+
+
+def test_whole_schools_are_no_comparison():
+    assert "no comparison" in audit(district(lambda t: t.school < 2)).verdict.summary
+
+
+def test_ties_are_no_exceptions_until_they_decide_most_seats():
+    for step, identified in ((0.1, True), (3, False)):
+        scores = district(lambda t, step=step: ((t.score / step).round() + t.luck).rank() <= 50)
+        result = audit(scores.assign(score=(scores.score / step).round()))
+        assert result.exception_rate == 0 and result.cuts.tied.sum() > 0
+        assert result.verdict.identified == identified
+
+
+def test_one_exception_is_enough_and_its_count_is_withheld():
+    scores = district(RULES["cut score"])
+    scores.loc[scores.score[scores.time == 0].idxmax(), "tier"] = 2
+    result = audit(scores)
+    assert not result.verdict.identified and len(result.exceptions) == 1
+    assert result.verdict.explanation.startswith("Fewer than 10 placements")
+
+
+def test_intervals_are_exact_and_widen_when_the_same_students_recur():
+    result = audit(district(overridden))
+    for row in result.cuts.itertuples():
+        exact = binomtest(row.exceptions, row.placements).proportion_ci()
+        assert (row.lower, row.upper) == pytest.approx(exact)
+    favourites = audit(district(lambda t: (t.score < t.cut) | (t.index < 20)))
+    lower, upper = favourites.exception_interval
+    exact = binomtest(len(favourites.exceptions), len(favourites.placements)).proportion_ci()
+    assert 1.6 < (upper - lower) / (exact.high - exact.low) < 2.1  # twice, for four windows
+
+
+def test_independences_fail_under_judgement_and_hold_under_slips():
+    judged = audit(district(overridden, size=800), "rating").independences.set_index("right")
+    assert list(judged.index) == [
+        "earlier score",
+        "score before that",
+        "earlier placement",
+        "rating",
+    ]
+    assert not judged.holds[["earlier score", "rating"]].any() and judged.z["rating"] < 0
+
+    def slips(test):
+        return test.score + test.luck - 0.5 < test.cut
+
+    z = pd.concat([audit(district(slips, seed=s), "rating").independences.z for s in range(10)])
+    assert abs(z.mean()) < 0.6 and 0.6 < z.std() < 1.4
+
+
+def monitored(delay=0, stagger=0, seed=0):
+    """Weekly tests of the seated, whose tier changes `delay` weeks after a strict screening."""
+    rng, rows = np.random.default_rng(seed), []
+    for student in range(400):
+        level, tier, due = rng.normal(), 1, {}
+        screenings = 14 * np.arange(3) + rng.integers(stagger + 1, size=3)
+        for week in range(screenings[-1] + delay + 1):
+            score = level + 0.4 * rng.normal()
+            if week in screenings:
+                due[week + delay] = 1 + (score < -0.8)
+            before, tier = tier, due.get(week, tier)
+            if week in screenings or 2 in (before, tier):
+                rows.append(
+                    (f"s{student}", 0.1 + week / 52.2, score, tier, week in screenings, week)
+                )
+    table = pd.DataFrame(rows, columns=["student", "time", "score", "tier", "screening", "week"])
+    return table.assign(window=(table.pop("week") // 14).where(table.pop("screening")))
+
+
+def test_unlabelled_monitoring_inside_a_window_is_no_exception():
+    result = rp.audit(rp.read_records(monitored(stagger=2).drop(columns="window")))
+    assert result.exception_rate == 0 and result.verdict.identified
+
+
+@pytest.mark.parametrize("delay", [2, 5])
+def test_a_school_may_be_slow_to_act(delay):
+    assert rp.audit(rp.read_records(monitored(delay))).verdict.identified
+
+
+def test_a_spell_that_is_cut_short_is_a_move():
+    scores = simulate(at_cut(-0.8))
+    seats = scores[(scores.tier == 2) & (scores.time < 0.6)]
+    start = seats.time + np.random.default_rng(0).uniform(0.02, 0.09, len(seats))
+    spells = seats[["student", "tier"]].assign(start=start, end=seats.time + 0.3)
+    assert rp.audit(rp.read_records(scores.drop(columns="tier"), spells)).verdict.identified
+    spells.loc[spells.index[:5], "end"] = start + 0.05
+    result = rp.audit(rp.read_records(scores.drop(columns="tier"), spells))
+    assert not result.verdict.identified and set(result.moves.student) == set(spells.student[:5])
+
+
+def test_records_with_no_placements_give_empty_tables():
+    result = rp.audit(rp.read_records(simulate(None).drop(columns="tier")))
+    assert result.cuts.empty and result.independences.empty and result.schools.rule[0] == "none"
+    assert np.isnan(result.exception_interval).all() and "no comparison" in repr(result)
+
+
+@pytest.mark.parametrize("override", [0, 0.5])
+def test_real_scores(planted, override):
+    result = rp.audit(rp.read_records(planted("easycbm.csv", "--grade", 3, "--override", override)))
+    assert result.verdict.identified == (result.exception_rate == 0) == (not override)
