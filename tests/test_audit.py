@@ -113,10 +113,7 @@ def district(place, schools=4, size=200, times=(0, 0.25, 0.5, 0.75), seed=0, eff
 
 def audit(scores, *keep):
     unused = [name for name in ("classroom", "rating", "lottery") if name not in keep]
-    records = rp.read_records(scores.drop(columns=unused))
-    for name in set(keep) - set(records.table):  # columns that the reader does not carry
-        records.table[name] = scores.sort_values(["student", "time"])[name].to_numpy(float)
-    return rp.audit(records)
+    return rp.audit(rp.read_records(scores.drop(columns=unused)))
 
 
 def overridden(test, view="skill"):
@@ -213,7 +210,7 @@ def test_whole_schools_are_no_comparison():
 def test_ties_are_no_exceptions_until_they_decide_most_seats():
     for step, identified in ((0.1, True), (3, False)):
         scores = district(lambda t, step=step: ((t.score / step).round() + t.luck).rank() <= 50)
-        result = audit(scores.assign(score=(scores.score / step).round()))
+        result = audit(scores.assign(score=100 + (scores.score / step).round()))
         assert result.exception_rate == 0 and result.cuts.tied.sum() > 0
         assert result.verdict.identified == identified
 
