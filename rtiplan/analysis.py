@@ -1,11 +1,13 @@
 """The main job: from records to a verdict, an effect and a plan."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from estimation.calibration import Calibrator
-from estimation.cuts import find_cuts
+from estimation.cuts import Cuts, find_cuts
 from estimation.effect import Effect, estimate_given_cuts
 from estimation.errors import NotEstimableError
 from estimation.growth import GrowthModel
@@ -28,6 +30,7 @@ class Analysis:
     seats: Seats
     benchmark: Benchmark
     seed: int
+    year_end: Moment | None = None
     true_effect: float | None = None  # known only for a simulated district
 
     @property
@@ -38,9 +41,41 @@ class Analysis:
     @property
     def growth_is_known(self) -> bool:
         """Whether the records show how fast every planned grade grows, as a forecast needs."""
-        assert self.model.windows
-        table = self.model.windows.table
-        return bool(table.growth_seen[table.grade.isin(self.plan.roster.grade)].all())
+        return growth_is_known(self.model, self.plan.roster.grade.unique())
+
+
+def growth_is_known(model: GrowthModel, grades: Iterable[str]) -> bool:
+    """Say whether the model has seen these grades grow. One that a user stated has."""
+    if model.windows is None:
+        return True
+    table = model.windows.table
+    return bool(table.growth_seen[table.grade.isin(grades)].all())
+
+
+class Fitted(NamedTuple):
+    """A model to forecast with, and the effect or the reason that there is none."""
+
+    model: GrowthModel
+    effect: Effect | None
+    reason: str | None
+    cuts: Cuts
+
+
+@one_blas_thread
+def fit_records(records: Records, seed: int = 0) -> Fitted:
+    """Estimate the effect or, failing that, fit growth alone."""
+    check_records(records)
+    cuts = find_cuts(records)
+    try:
+        effect = estimate_given_cuts(records, cuts, seed)
+    except NotEstimableError as error:
+        return Fitted(Calibrator(records).fit(np.zeros(2)).model, None, str(error), cuts)
+    return Fitted(effect.model, effect, None, cuts)
+
+
+def schedule_to(records: Records, year_end: Moment | None) -> tuple[float, Moment] | None:
+    """Return the schedule of one decision, at the latest test. None leaves the end to the plan."""
+    return None if year_end is None else (latest_test(records)[0], year_end)
 
 
 @one_blas_thread
@@ -52,15 +87,9 @@ def analyze(
     seed: int = 0,
 ) -> Analysis:
     """Audit, estimate and plan. Without an estimate of the effect, the seats go by need."""
-    check_records(records)
-    cuts = find_cuts(records)
-    effect, reason = None, None
-    try:
-        effect = estimate_given_cuts(records, cuts, seed)
-        model = effect.model
-    except NotEstimableError as error:
-        reason, model = str(error), Calibrator(records).fit(np.zeros(2)).model
-    schedule = None if year_end is None else (latest_test(records)[0], year_end)
-    seating = plan(model, records, seats, benchmark, schedule)
+    model, effect, reason, cuts = fit_records(records, seed)
+    seating = plan(model, records, seats, benchmark, schedule_to(records, year_end))
     audit = audit_given_cuts(records, cuts)
-    return Analysis(records, audit, effect, reason, model, seating, seats, benchmark, seed)
+    return Analysis(
+        records, audit, effect, reason, model, seating, seats, benchmark, seed, year_end
+    )

@@ -2,21 +2,44 @@
 
 import math
 from dataclasses import dataclass
+from datetime import date
+from typing import NamedTuple
 
-from estimation.clock import SCHOOL_YEAR
+from estimation.clock import SCHOOL_YEAR, Clock
 from estimation.effect import Effect
+from estimation.growth import GrowthModel
+from estimation.privacy import few
+from rtiplan.allocation import effect_is_shown
 from rtiplan.analysis import Analysis
+from rtiplan.pages import percent
 
 _BASIS = {
     "cut": "It compares seated students with classmates who scored a little above the cut, after "
     "allowing for each student's earlier scores and for the bounce that follows a bad day.",
-    "rule": "Because judgement may have chosen some seats, it uses only the part of each placement "
-    "that the cut score decided. That holds whatever teachers knew, provided that nothing else "
-    "changes at the cut, but it is less precise than a strict cut would be.",
+    "rule": "Scores alone do not account for every seat, so it uses only the part of each "
+    "placement that the cut score decided. That holds whatever teachers knew, provided that "
+    "nothing else changes at the cut, but it is less precise than a strict cut would be.",
     "placements": "No cut score explains enough of the placements, so it compares seated students "
     "with others who had the same scores. The range is widened for judgement of proficiency that "
     "the scores miss. If seats went by something else that affects growth, it can still be wrong.",
 }
+_FAIRNESS = {
+    "identified": ("Yes", "The records account for who got every seat."),
+    "cut": ("Perhaps not", "The records do not account for every seat."),
+    "rule": (
+        "With care",
+        "Teachers may have chosen some seats, so only what the cut decided is used.",
+    ),
+    "placements": ("Perhaps not", "No cut score explains who got the seats."),
+}
+
+
+class Card(NamedTuple):
+    """A question that a board asks, its answer in a few words, and what lies behind that."""
+
+    question: str
+    answer: str
+    detail: str
 
 
 @dataclass(frozen=True)
@@ -25,65 +48,115 @@ class Findings:
 
     headline: str
     effect: str
+    cards: tuple[Card, ...]
     basis: str | None
     verdict: str
     seats: str
+    gains_are_known: bool  # whether what a seat adds may be quoted
     advice: tuple[str, ...]
     notes: tuple[str, ...]
 
 
-def points(value: float, analysis: Analysis) -> str:
+def points(value: float, model: GrowthModel, finer: int = 0) -> str:
     """Write score points to the precision that the test's own spread warrants."""
-    decimals = max(0, 2 - math.floor(math.log10(analysis.model.obs_std)))
+    decimals = max(0, 2 + finer - math.floor(math.log10(model.obs_std)))
     return f"{round(value, decimals) + 0.0:,.{decimals}f}"
+
+
+def when(time: float, clock: Clock) -> str:
+    """Write a time as a reader would say it."""
+    if clock.origin is None:
+        return f"time {clock.spell(time)}"
+    day = date.fromisoformat(clock.spell(time))
+    return f"{day.day} {day:%b %Y}"
 
 
 def findings(analysis: Analysis) -> Findings:
     """Put an analysis into words."""
-    effect, roster, spell = analysis.effect, analysis.plan.roster, analysis.records.clock.spell
-    start, end = map(spell, analysis.plan.schedule)
-    clock = "" if analysis.records.clock.origin else "time "
+    effect, roster, clock = analysis.effect, analysis.plan.roster, analysis.records.clock
+    start, end = (when(analysis.plan.schedule[place], clock) for place in (0, -1))
     seats = (
-        f"The roster gives Tier 2 to {(roster.tier == 2).sum():,} of {len(roster):,} students, "
-        f"from {clock}{start} to {end}."
+        f"The roster gives Tier 2 to {few((roster.tier == 2).sum())} of {few(len(roster))} "
+        f"students, from {start} to {end}."
     )
     verdict = analysis.audit.verdict.summary
-    notes = (*analysis.plan.notes, *_record_notes(analysis))
-    advice = ["Go through roster.csv with the teachers before the seats are final."]
+    if effect and effect.route == "rule":
+        verdict += " The estimate therefore uses only what the cut score decided."
+    elif effect and effect.route == "cut" and not analysis.effect_is_known:
+        verdict += " The doubt comes from the number of tests and their noise."
+    return Findings(
+        headline=_headline(analysis),
+        effect=_size(effect) if effect else analysis.no_effect_reason or "",
+        cards=_cards(effect, analysis) if effect else (),
+        basis=_BASIS[effect.route] if effect else None,
+        verdict=verdict,
+        seats=seats,
+        gains_are_known=effect_is_shown(analysis.model) and analysis.growth_is_known,
+        advice=(*_advice(analysis), f"{seats} Go through it with the teachers."),
+        notes=(*analysis.plan.notes, *_record_notes(analysis)),
+    )
+
+
+def _headline(analysis: Analysis) -> str:
+    effect = analysis.effect
     if effect is None:
-        headline = "These records cannot show whether Tier 2 works."
-        reason = analysis.no_effect_reason or ""
-        return Findings(headline, reason, None, verdict, seats, tuple(advice), notes)
-    lower, upper = effect.interval()
-    if lower > 0:
-        headline = "Tier 2 raised scores."
-    elif upper < 0:
-        headline = "Students in Tier 2 did worse than they would have without it."
-        advice.insert(0, "Review what Tier 2 teaches, and what its students miss in class.")
+        return "These records cannot show whether Tier 2 works."
+    if not analysis.effect_is_known:
+        return "These records cannot tell whether Tier 2 raised scores."
+    finding = "Tier 2 raised scores"
+    if effect.mean < 0:
+        finding = "Students in Tier 2 did worse than they would have without it"
+    if effect.route == "placements":
+        finding += ", unless something unrecorded chose the students"
+    return f"{finding}."
+
+
+def _size(effect: Effect) -> str:
+    mean, lower, upper = (points(x, effect.model) for x in (effect.mean, *effect.interval()))
+    return (
+        f"The best estimate is {mean} points for a full year in Tier 2, with a 95% range of "
+        f"{lower} to {upper}."
+    )
+
+
+def _cards(effect: Effect, analysis: Analysis) -> tuple[Card, ...]:
+    lower, upper = (points(end * SCHOOL_YEAR, effect.model) for end in effect.interval())
+    size = Card(
+        "How much does it add?",
+        f"{points(effect.mean * SCHOOL_YEAR, effect.model)} points",
+        f"in a school year of 36 weeks. The range is {lower} to {upper}.",
+    )
+    helps = percent(min(max(effect.probability_positive, 0.001), 0.999))
+    sure = Card("How sure is that?", "Not sure", f"The chance that Tier 2 helps is {helps}.")
+    if analysis.effect_is_known:
+        beyond_doubt = (
+            abs(effect.probability_positive - 0.5) > 0.495 and effect.route != "placements"
+        )
+        sure = sure._replace(answer="Very sure" if beyond_doubt else "Fairly sure")
+    fairness = "identified" if analysis.audit.verdict.identified else effect.route
+    return size, sure, Card("Is the comparison fair?", *_FAIRNESS[fairness])
+
+
+def _advice(analysis: Analysis) -> list[str]:
+    effect = analysis.effect
+    if effect is None:
+        return ["Fill the seats by need, as the roster does, and gather the records named above."]
+    if not analysis.effect_is_known:
+        advice = [_on_precision(effect)]
+    elif effect.mean > 0:
+        advice = ["Keep Tier 2, and fill every seat."]
     else:
-        headline = "These records cannot tell whether Tier 2 raised scores."
-        advice.append(_on_precision(effect, analysis))
-    if effect.route == "placements" and analysis.effect_is_known:
-        headline = f"{headline[:-1]}, unless something unrecorded chose the students."
+        advice = ["Review what Tier 2 teaches, and what its students miss in class."]
     if not analysis.audit.verdict.identified:
         advice.append("Keep to the cut score, or record the reason for each exception.")
-    if effect.route == "rule":
-        verdict += " The estimate therefore uses only what the cut score decided."
-    elif effect.route == "cut" and not analysis.effect_is_known:
-        verdict += " The doubt comes from the number of tests and their noise."
-    sentence = (
-        f"The best estimate is {points(effect.mean, analysis)} points for a full year in Tier 2, "
-        f"or {points(effect.mean * SCHOOL_YEAR, analysis)} for a school year of 36 weeks. The 95% "
-        f"range for a full year is {points(lower, analysis)} to {points(upper, analysis)} points."
-    )
-    return Findings(headline, sentence, _BASIS[effect.route], verdict, seats, tuple(advice), notes)
+    return advice
 
 
-def _on_precision(effect: Effect, analysis: Analysis) -> str:
+def _on_precision(effect: Effect) -> str:
     # Almond calls a quarter of an SD a year typical. 2.8 standard errors give 80% power.
-    typical = 0.25 * analysis.model.obs_slope
+    typical = 0.25 * effect.model.obs_slope
     times = (2.8 * effect.std / typical) ** 2
-    size = f"an effect of typical size ({points(typical, analysis)} points a year)"
+    size = f"an effect of typical size ({points(typical, effect.model)} points a year)"
     if times <= 1:
         return f"Review the programme: these records would most likely have shown {size}."
     return (
@@ -101,6 +174,6 @@ def _record_notes(analysis: Analysis) -> list[str]:
             "ranks them but gives no year-end forecast."
         )
     if counts := records.set_aside.reason.value_counts().sort_index().to_dict():
-        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in counts.items())
-        notes.append(f"Rows set aside ({reasons}). result.json lists each by file and row.")
+        reasons = "; ".join(f"{reason}: {few(count)}" for reason, count in counts.items())
+        notes.append(f"Rows set aside ({reasons}). rtiplan check lists each by file and row.")
     return notes

@@ -1,7 +1,7 @@
-"""Writing an analysis as report.html, roster.csv and result.json."""
+"""Writing an analysis as report.html, roster.csv, result.json and fit.npz."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -9,6 +9,7 @@ import pandas as pd
 from estimation.clock import SCHOOL_YEAR
 from rtiplan import __version__
 from rtiplan.analysis import Analysis
+from rtiplan.evidence import Evidence, gather_evidence
 from rtiplan.files import Location, csv_text, write_files
 from rtiplan.findings import findings
 from rtiplan.report import render_report
@@ -19,11 +20,27 @@ _FORECASTS = ["forecast", "chance", "shortfall"]
 
 
 def write_outputs(analysis: Analysis, folder: Location) -> None:
-    """Write the files. Earlier ones are replaced only once all are complete."""
-    result = json.dumps(_result(analysis), indent=2, allow_nan=False, default=float) + "\n"
-    fit = fit_bytes(analysis.effect or analysis.model)
-    contents = (render_report(analysis), _roster_csv(analysis), result, fit)
-    write_files(folder, dict(zip(FILES, contents, strict=True)))
+    """Write the files. Earlier ones are replaced only once all are complete, and no input is."""
+    inputs = [source.path for source in analysis.records.inputs if source.path]
+    write_files(folder, output_files(analysis), inputs)
+
+
+def output_files(
+    analysis: Analysis,
+    settings: Mapping[str, Any] | None = None,
+    progress: Callable[[str], None] = lambda step: None,
+) -> dict[str, str | bytes]:
+    """Return each file's content. `settings` adds options that the analysis does not remember."""
+    evidence = gather_evidence(analysis, progress)
+    progress("Writing the report...")
+    result = _result(analysis, settings or {}) | _evidence(evidence)
+    contents = (
+        render_report(analysis, evidence),
+        _roster_csv(analysis),
+        json.dumps(result, indent=2, allow_nan=False, default=float) + "\n",
+        fit_bytes(analysis.effect or analysis.model),
+    )
+    return dict(zip(FILES, contents, strict=True))
 
 
 def _roster_csv(analysis: Analysis) -> str:
@@ -37,13 +54,26 @@ def _roster_csv(analysis: Analysis) -> str:
     return csv_text(roster.round(decimals | {"latest_score": 6}))
 
 
-def _result(analysis: Analysis) -> dict[str, Any]:
+def _result(analysis: Analysis, settings: Mapping[str, Any]) -> dict[str, Any]:
     records, verdict, model = analysis.records, analysis.audit.verdict, analysis.model
     parameters = ("obs_mean", "obs_std", "obs_rel", "slope_mu", "slope_std", "slope_corr")
     set_aside = records.set_aside.groupby(["file", "reason"]).row.agg(list)
     result = {
         "version": __version__,
         "seed": analysis.seed,
+        "settings": {
+            "seats": _plain(analysis.seats),
+            "benchmark": _plain(analysis.benchmark),
+            "year-end": analysis.year_end and str(analysis.year_end),
+            "measure": records.measure,
+            "year-start-month": records.clock.year_start_month,
+            "seed": analysis.seed,
+            **settings,
+        },
+        "inputs": [
+            {name: getattr(source, name) for name in ("role", "name", "sha256", "layout")}
+            for source in records.inputs
+        ],
         "effect": _effect(analysis),
         "verdict": {
             "identified": verdict.identified,
@@ -89,6 +119,11 @@ def _effect(analysis: Analysis) -> dict[str, Any]:
         "probability_positive": effect.probability_positive,
         "route": effect.route,
     }
+
+
+def _evidence(evidence: Evidence) -> dict[str, Any]:
+    tables = {name: _rows(part.table) for name, part in evidence.parts.items()}
+    return {**tables, **dict.fromkeys(evidence.missing), "not_computed": evidence.missing}
 
 
 def _rows(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -48,6 +48,12 @@ def new_axes(height: float, left: float = 0.09, right: float = 0.98) -> Axes:
     return axes
 
 
+def figure_of(axes: Axes) -> Figure:
+    """Return the figure that `new_axes` made."""
+    assert isinstance(axes.figure, Figure)
+    return axes.figure
+
+
 def figure_url(figure: Figure) -> str:
     """Return a figure as an SVG image's data URL, with its text shown as it was written."""
     for text in figure.findobj(Text):

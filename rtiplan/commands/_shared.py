@@ -4,10 +4,17 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
+import rtiplan
 from estimation.errors import RtiplanError
+
+if TYPE_CHECKING:
+    from estimation.records import Records
+
+_SLOW_TO_READ = 2_000_000  # bytes
 
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 out_option = click.option(
@@ -33,6 +40,40 @@ def one_or_by_label(
     if not all(map(math.isfinite, values.values())):
         raise click.BadParameter("give a finite number.")
     return values.get("", values)
+
+
+benchmark_option = click.option(
+    "--benchmark",
+    required=True,
+    multiple=True,
+    callback=one_or_by_label,
+    metavar="SCORE",
+    help="The score to reach by the year's end. Or GRADE=SCORE, once for each grade.",
+)
+year_end_option = click.option(
+    "--year-end",
+    metavar="WHEN",
+    help="When the year ends: a date (default 15 June), or a time (the next whole number).",
+)
+
+
+def moment(text: str | None, records: "Records") -> str | float | None:
+    """Read a date or a time, whichever the records use."""
+    return text if text is None or records.clock.origin else click.FLOAT(text)
+
+
+def say(step: str) -> None:
+    """Show progress, apart from the results."""
+    click.echo(step, err=True)
+
+
+def read_with_progress(reading: dict[str, Any]) -> "Records":
+    """Read the records that the options of reading name."""
+    if (size := sum(path.stat().st_size for path in reading["scores"])) > _SLOW_TO_READ:
+        say(f"Reading {size / 1e6:,.0f} MB of scores...")
+    records = rtiplan.read_records(**reading)
+    say(f"Read {records.table.score.count():,} scores.")
+    return records
 
 
 @contextmanager

@@ -7,8 +7,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import rtiplan
-from estimation.errors import RtiplanError
-from rtiplan.commands._shared import INPUT, one_or_by_label, out_option, plain_errors, seed_option
+from rtiplan.commands import _settings
+from rtiplan.commands._reading import reading_options
+from rtiplan.commands._shared import (
+    benchmark_option,
+    moment,
+    one_or_by_label,
+    out_option,
+    plain_errors,
+    read_with_progress,
+    say,
+    seed_option,
+    year_end_option,
+)
+from rtiplan.files import check_targets, write_files
 
 if TYPE_CHECKING:
     from rtiplan.analysis import Analysis
@@ -18,11 +30,11 @@ if TYPE_CHECKING:
     epilog="""\b
 Examples:
   rtiplan analyze scores.csv --seats 10 --benchmark 110 --out out
-  rtiplan analyze scores.csv --interventions groups.csv --seats 10 \\
-      --benchmark 2=90 --benchmark 3=110 --out out"""
+  rtiplan analyze fall.xlsx winter.xlsx --interventions groups.csv \\
+      --seats 10 --benchmark 2=90 --benchmark 3=110 --out out
+  rtiplan analyze --settings out/settings.toml --seats 12 --out more-seats"""
 )
-@click.argument("scores", type=INPUT)
-@click.option("--interventions", type=INPUT, help="CSV file of student, start, end and tier.")
+@reading_options
 @click.option(
     "--seats",
     required=True,
@@ -31,69 +43,50 @@ Examples:
     metavar="N",
     help="Tier 2 seats in each school. Or SCHOOL=N, once for each school.",
 )
-@click.option(
-    "--benchmark",
-    required=True,
-    multiple=True,
-    callback=one_or_by_label,
-    metavar="SCORE",
-    help="The score to reach by the year's end. Or GRADE=SCORE, once for each grade.",
-)
+@benchmark_option
 @out_option
-@click.option(
-    "--year-end",
-    metavar="WHEN",
-    help="When the plan ends: a date (default 15 June), or a time (the next whole number).",
-)
-@click.option("--measure", help="The test to use, where the file has several.")
-@click.option(
-    "--date-order",
-    type=click.Choice(["month-first", "day-first"]),
-    help="How to read dates such as 03/04/2024.",
-)
-@click.option(
-    "--year-start-month",
-    default=8,
-    type=click.IntRange(1, 12),
-    help="The month in which a school year starts (default 8, August).",
-)
+@_settings.settings_option
+@year_end_option
 @seed_option
+@click.pass_context
 def command(
-    scores: Path,
-    interventions: Path | None,
+    context: click.Context,
     seats: Any,
     benchmark: Any,
     out: Path,
+    settings: Path | None,
     year_end: str | None,
     seed: int,
     **reading: Any,
 ) -> None:
     """Audit the placements, estimate the effect and plan the seats.
 
-    SCORES is a CSV file with a row for each test: student, score, and date or time (in years).
-    It may also have tier, school, grade and window.
+    SCORES is one or more CSV or Excel files: a vendor's export, or a row for each test with
+    student, score, and date or time (in years), and perhaps tier, school, grade and window.
     """
-    from rtiplan.outputs import FILES
+    from rtiplan.outputs import FILES, output_files
 
     with plain_errors():
-        for source in filter(None, (scores, interventions)):
-            if any((out / name).exists() and source.samefile(out / name) for name in FILES):
-                raise RtiplanError(f"The output would overwrite {source}. Give another --out.")
-        records = rtiplan.read_records(scores, interventions, **reading)
-        end = year_end if year_end is None or records.clock.origin else click.FLOAT(year_end)
-        click.echo(f"Read {records.table.score.count():,} scores. Fitting the model...", err=True)
-        finish(rtiplan.analyze(records, seats, benchmark, end, seed), out)
+        repeat = _settings.file_to_write(context)
+        inputs = _settings.named_files(context)
+        check_targets(out, [*FILES, *repeat], inputs)
+        records = read_with_progress(reading)
+        say("Estimating the effect and planning the seats...")
+        analysis = rtiplan.analyze(records, seats, benchmark, moment(year_end, records), seed)
+        files = output_files(analysis, _settings.chosen_options(context), say)
+        write_files(out, files | repeat, inputs)
+    summarise(analysis, out)
 
 
-def finish(analysis: "Analysis", out: Path) -> None:
+def summarise(analysis: "Analysis", out: Path) -> None:
+    """Print what the report's first screen says."""
     from rtiplan.findings import findings, points
 
-    rtiplan.write_outputs(analysis, out)
     words = findings(analysis)
     effect = f"{words.headline} {words.effect}"
     if analysis.true_effect is not None:
-        effect += f" The truth is {points(analysis.true_effect, analysis)}."
+        effect += f" The truth is {points(analysis.true_effect, analysis.model)}."
     notes = [f"Note: {note}" for note in words.notes]
     for paragraph in (effect, words.verdict, words.seats, *notes):
         click.echo(f"\n{textwrap.fill(paragraph, 88, break_on_hyphens=False)}")
-    click.echo(f"\nOpen {out / 'report.html'}. roster.csv and result.json are beside it.")
+    click.echo(f"\nOpen {out / 'report.html'}. You may pass it on, but no other file beside it.")

@@ -4,8 +4,12 @@ from pathlib import Path
 
 import click
 
-from rtiplan.commands._shared import out_option, plain_errors, seed_option
-from rtiplan.commands.analyze import finish
+from rtiplan.commands import _settings
+from rtiplan.commands._shared import out_option, plain_errors, say, seed_option
+from rtiplan.commands.analyze import summarise
+from rtiplan.files import csv_text, write_files
+
+_SCORES = "demo_scores.csv"
 
 
 @click.command(epilog="Example: rtiplan demo --out demo")
@@ -16,10 +20,14 @@ def command(out: Path, seed: int) -> None:
 
     Its scores are saved as demo_scores.csv, an example of what `analyze` reads.
     """
-    from rtiplan.demo import analyze_district, simulate_district
+    from rtiplan.demo import BENCHMARK, SEATS, analyze_district, simulate_district
+    from rtiplan.outputs import output_files
 
     with plain_errors():
-        click.echo("Simulating a district and fitting the model...", err=True)
-        scores = simulate_district(seed)
-        finish(analyze_district(scores, seed), out)
-        scores.to_csv(out / "demo_scores.csv", index=False)
+        say("Simulating a district and fitting the model...")
+        scores = csv_text(simulate_district(seed))
+        analysis = analyze_district(scores, _SCORES, seed)
+        settings = {"scores": [_SCORES], "seats": SEATS, "benchmark": BENCHMARK, "seed": seed}
+        repeat = {_SCORES: scores, _settings.NAME: _settings.toml_text(settings | {"out": "."})}
+        write_files(out, output_files(analysis, progress=say) | repeat)
+    summarise(analysis, out)

@@ -1,0 +1,156 @@
+"""A settings file: a command's options, in TOML. Paths in it start from the file's own folder."""
+
+import difflib
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from rtiplan.commands._shared import INPUT
+
+NAME = "settings.toml"
+_MAX_BYTES = 2**20
+_HEADING = f"# To repeat this analysis: rtiplan analyze --settings {NAME}\n"
+
+
+def _key(parameter: click.Parameter) -> str:
+    return parameter.opts[0].removeprefix("--")
+
+
+def _is_file(parameter: click.Parameter) -> bool:
+    return isinstance(parameter.type, click.Path) or parameter.metavar == "FILE"
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MAX_BYTES:
+        raise click.BadParameter(f"{path.name} is over 1 MB, the limit for a settings file.")
+    from charset_normalizer import from_bytes
+
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    text = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=1.0).best()
+    if text is None:
+        raise click.BadParameter(f"{path.name} is not a text file.")
+    try:
+        return tomllib.loads(str(text).removeprefix("\ufeff"))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise click.BadParameter(
+            f"{path.name} is not TOML: {error}. Write lines such as seats = 10 and "
+            "scores = 'C:\\data\\scores.csv', with text in single quotes."
+        ) from None
+
+
+def _as_typed(value: Any, parameter: click.Parameter, path: Path) -> str | list[str]:
+    """Return a setting as it would be typed, so that the option's own checks apply."""
+    if isinstance(value, dict):
+        value = [f"{label}={number}" for label, number in value.items()]
+    texts = [str(item) for item in (value if isinstance(value, list) else [value])]
+    if _is_file(parameter):
+        texts = [str(path.parent / os.path.expanduser(text)) for text in texts]  # noqa: PTH111
+    if parameter.multiple or parameter.nargs == -1:
+        return texts
+    if len(texts) != 1 or isinstance(value, list):
+        raise click.BadParameter(f"in {path.name}, {_key(parameter)} takes one value.")
+    return texts[0]
+
+
+def _use_as_defaults(context: click.Context, _: click.Parameter, path: Path | None) -> Path | None:
+    if path is None:
+        return None
+    # Every command reads the settings of `analyze`, and takes those that it has a use for.
+    from rtiplan.commands.analyze import command as analyze
+
+    own = {_key(parameter): parameter for parameter in context.command.params}
+    known = {*own, *map(_key, analyze.params)} - {"settings"}
+    context.default_map = {}
+    for written, value in _read(path).items():
+        key = written.strip().lower().replace("_", "-")
+        if key not in known:
+            choices = difflib.get_close_matches(key, sorted(known)) or sorted(known)
+            raise click.BadParameter(
+                f"{path.name} has {written!r}, which is no setting. Try: {', '.join(choices)}."
+            )
+        if key in own and (key != "out" or context.command is analyze):
+            context.default_map[str(own[key].name)] = _as_typed(value, own[key], path)
+    return path
+
+
+settings_option = click.option(
+    "--settings",
+    type=INPUT,
+    is_eager=True,
+    callback=_use_as_defaults,
+    help="TOML file of these options, such as the one that analyze writes. Typed options win.",
+)
+
+
+def chosen_options(context: click.Context) -> dict[str, Any]:
+    """Return the options that name no file, by the names that a settings file gives them."""
+    return {
+        _key(parameter): value for parameter, value in _given(context) if not _is_file(parameter)
+    }
+
+
+def named_files(context: click.Context) -> list[Path]:
+    """Return every file that the command was given to read."""
+    values = [
+        value for option, value in _given(context) if _is_file(option) and option.name != "out"
+    ]
+    files = [file for value in values for file in (value if isinstance(value, tuple) else [value])]
+    return [Path(file) for file in (*files, context.params["settings"]) if file]
+
+
+def _given(context: click.Context) -> list[tuple[click.Parameter, Any]]:
+    pairs = [(option, context.params[str(option.name)]) for option in context.command.params]
+    return [
+        (option, value)
+        for option, value in pairs
+        if option.name != "settings" and value not in (None, (), {})
+    ]
+
+
+def file_to_write(context: click.Context) -> dict[str, str]:
+    """Return the file that repeats this command, unless the command was run from that very file."""
+    out, source = context.params["out"], context.params["settings"]
+    if source and (out / NAME).exists() and source.samefile(out / NAME):
+        typed = [
+            option.get_error_hint(context)
+            for option, _ in _given(context)
+            if context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE
+            and option.name != "out"
+        ]
+        if typed:
+            raise click.UsageError(
+                f"{source} would no longer describe the files beside it. Give another --out, or "
+                f"change {', '.join(typed)} in that file."
+            )
+        return {}
+    settings = {
+        _key(option): _seen_from(out, value) if _is_file(option) else value
+        for option, value in _given(context)
+    }
+    return {NAME: toml_text(settings)}
+
+
+def _seen_from(folder: Path, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_seen_from(folder, item) for item in value]
+    target = Path(value).resolve()
+    same_drive = target.drive == folder.resolve().drive
+    return Path(os.path.relpath(target, folder.resolve()) if same_drive else target).as_posix()
+
+
+def toml_text(settings: Mapping[str, Any]) -> str:
+    """Write settings as TOML, whose numbers, strings and lists are those of JSON."""
+    return _HEADING + "".join(f"{key} = {_toml(value)}\n" for key, value in settings.items())
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        pairs = (f"{_toml(str(label))} = {_toml(item)}" for label, item in value.items())
+        return f"{{ {', '.join(pairs)} }}"
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,74 @@
+"""`rtiplan student`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import rtiplan
+from rtiplan.commands._reading import reading_options
+from rtiplan.commands._settings import named_files, settings_option
+from rtiplan.commands._shared import (
+    INPUT,
+    benchmark_option,
+    moment,
+    out_option,
+    plain_errors,
+    read_with_progress,
+    say,
+    seed_option,
+    year_end_option,
+)
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  rtiplan student --settings out/settings.toml --id 100482 --out pages
+  rtiplan student scores.csv --benchmark 110 --all --out pages"""
+)
+@reading_options
+@click.option("--id", "ids", multiple=True, help="The student's ID. May be repeated.")
+@click.option("--all", "everyone", is_flag=True, help="Every student of the latest school year.")
+@benchmark_option
+@out_option
+@settings_option
+@click.option("--fit", type=INPUT, help="A saved fit to forecast with. Default: fit these records.")
+@year_end_option
+@seed_option
+def command(
+    ids: tuple[str, ...],
+    everyone: bool,
+    benchmark: Any,
+    out: Path,
+    settings: Path | None,
+    fit: Path | None,
+    year_end: str | None,
+    seed: int,
+    **reading: Any,
+) -> None:
+    """Make a student's page: scores, goal line, forecasts, and whether progress is adequate.
+
+    The pages are student records. Keep them apart from the report that you pass on.
+    """
+    if bool(ids) == everyone:
+        raise click.UsageError("Give --id for each student, or else --all.")
+    from rtiplan.analysis import fit_records
+
+    with plain_errors():
+        records = read_with_progress(reading)
+        if fit:
+            loaded = rtiplan.load(fit)
+            model = getattr(loaded, "model", loaded)
+            if not isinstance(model, rtiplan.GrowthModel):
+                raise click.BadParameter("it holds no growth model.", param_hint="--fit")
+        else:
+            say("Fitting the model...")
+            model = fit_records(records, seed).model
+        end = moment(year_end, records)
+        students = rtiplan.student_progress(model, records, benchmark, ids or None, end)
+        say("Drawing the pages...")
+        inputs = named_files(click.get_current_context())
+        rtiplan.write_student_pages(students, out, records.measure, inputs)
+    count = "1 page" if len(students) == 1 else f"{len(students):,} pages"
+    click.echo(f"Wrote {count} in {out}, named by student ID. Keep the folder confidential.")

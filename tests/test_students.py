@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pytest
+from test_cli import run, simulated
+
+import rtiplan as rp
+from rtiplan.student_page import render_student
+
+MODEL = rp.GrowthModel(obs_mean=100, obs_std=30, treat_eff=0.5)
+
+
+def monitored(scores, tier=2):
+    """A class with two screenings, and one student who is tested every three weeks between."""
+    times = np.linspace(0, 0.4, len(scores))
+    own = pd.DataFrame({"student": "x", "time": times, "score": scores, "tier": tier})
+    table = pd.concat([simulated([0, 0.4], size=60), own])
+    return rp.read_records(table.assign(window=table.time.map({0: "fall", 0.4: "winter"})))
+
+
+def test_the_probability_of_adequate_progress_comes_true_as_often_as_it_says():
+    school = MODEL.simulate(500, [0, 0.25, 0.5, 1], rp.CutScore(0.4), seed=3)
+    records = rp.read_records(school.scores[school.scores.time < 1])
+    students = rp.student_progress(MODEL, records, benchmark=120)
+    said = np.array([student.probability for student in students])
+    reached = (school.truth.true_score[school.truth.time == 1] >= 120).to_numpy()
+    seated = np.array([student.tier == 2 for student in students])
+    for group in (seated, ~seated):
+        error = np.sqrt((said * (1 - said))[group].sum())
+        assert reached[group].sum() == pytest.approx(said[group].sum(), abs=3 * error)
+    roster = rp.plan(MODEL, records, 10, 120).roster
+    assert said == pytest.approx(np.where(seated, roster.chance_with_seat, roster.chance), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("scores", "four_point", "trend_line"),
+    [
+        ([60, 70, 75, 80, 85, 90, 95], "above", "above"),
+        ([60, 58, 59, 57, 60, 61, 59], "below", "below"),
+        ([60, 65, 67, 72, 76, 79, 85], "on track", "on track"),
+        ([60, 70, 80, 90], "too few scores", "too few scores"),
+    ],
+)
+def test_the_two_rules_read_the_goal_line(scores, four_point, trend_line):
+    (student,) = rp.student_progress(MODEL, monitored(scores), 120, ["x"])
+    assert student.goal.at([0, 0.5, 1]).tolist() == [60, 90, 120]
+    assert (student.four_point, student.trend_line) == (four_point, trend_line)
+
+
+def test_the_goal_line_starts_where_the_support_did():
+    records = monitored([90, 80, 70, 75, 80], tier=[1, 1, 2, 2, 2])
+    (student,) = rp.student_progress(MODEL, records, 120, ["x"])
+    assert (student.goal.start_time, student.goal.start_score) == (0.2, 70)
+
+
+def test_no_forecast_with_support_is_made_up():
+    records = monitored([60, 70, 80])
+    (student,) = rp.student_progress(rp.GrowthModel(100, 30, treat_eff=0), records, 120, ["x"])
+    assert student.with_support is None
+    assert "no estimate of what Tier 2 adds" in render_student(student)
+    (student,) = rp.student_progress(rp.GrowthModel(100, 30, treat_std=1), records, 120, ["x"])
+    assert "do not show that Tier 2 helps" in render_student(student)
+
+
+def test_pages_are_made_on_request_and_no_id_is_printed(tmp_path):
+    odd = {"pupil01": "../up", "pupil02": "Ann", "pupil03": "..?up"}
+    scores = simulated([0], size=30)
+    scores.assign(student=scores.student.replace(odd)).to_csv(tmp_path / "in.csv", index=False)
+    options = "student", tmp_path / "in.csv", "--benchmark", 100, "--out", tmp_path / "pages"
+    assert "--all" in run(*options).output
+    unknown = run(*options, "--id", "Ann", "--id", "Bob")
+    assert "number 2" in unknown.output
+    assert "Bob" not in unknown.output
+    made = run(*options, *(part for name in odd.values() for part in ("--id", name)))
+    assert "Ann" not in made.output
+    pages = list((tmp_path / "pages").iterdir())
+    assert len({page.name.casefold() for page in pages}) == 3
+    assert {path.name for path in tmp_path.iterdir()} == {"in.csv", "pages"}
+    for page in pages:
+        text = page.read_text(encoding="utf-8")
+        assert "cannot be judged yet" in text  # one screening shows no growth
+        assert "pupil" not in text
