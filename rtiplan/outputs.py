@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 
 from estimation.clock import SCHOOL_YEAR
+from estimation.growth import GrowthModel
 from rtiplan import __version__
-from rtiplan.analysis import Analysis
+from rtiplan.analysis import Analysis, growth_is_known
 from rtiplan.evidence import Evidence, gather_evidence
 from rtiplan.files import Location, csv_text, write_files
 from rtiplan.findings import findings
@@ -36,19 +37,21 @@ def output_files(
     result = _result(analysis, settings or {}) | _evidence(evidence)
     contents = (
         render_report(analysis, evidence),
-        _roster_csv(analysis),
+        roster_csv(analysis.plan.roster, analysis.model),
         json.dumps(result, indent=2, allow_nan=False, default=float) + "\n",
         fit_bytes(analysis.effect or analysis.model),
     )
     return dict(zip(FILES, contents, strict=True))
 
 
-def _roster_csv(analysis: Analysis) -> str:
-    roster = analysis.plan.roster.sort_values(["school", "priority"])
+def roster_csv(roster: pd.DataFrame, model: GrowthModel) -> str:
+    """Return roster.csv, in order of school and priority."""
+    roster = roster.sort_values(["school", "priority"])
     # What the records cannot show stays empty, so that nobody reads a default as a forecast.
-    if not analysis.growth_is_known:
+    grows = growth_is_known(model, roster.grade.unique())
+    if not grows:
         roster[_FORECASTS] = None
-    if not (analysis.growth_is_known and analysis.effect_is_known):
+    if not (grows and abs(model.treat_eff) > 1.96 * model.treat_std):
         roster[[f"{name}_with_seat" for name in _FORECASTS]] = None
     decimals = dict.fromkeys(roster.select_dtypes(float), 3) | {"weeks_since_test": 1}
     return csv_text(roster.round(decimals | {"latest_score": 6}))
