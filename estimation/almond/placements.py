@@ -6,6 +6,7 @@ doubt that remains about the cut blurs the teacher's line.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,14 +15,15 @@ from scipy.special import ndtr, softmax
 
 from estimation.almond.lanes import SLIP, Decisions, normal_curve
 from estimation.almond.panel import Panel
-from estimation.arrays import Floats, Ints, group_ids, starts
+from estimation.arrays import Floats, Ints, group_ids, group_means, starts
 from estimation.cuts import Cuts
 from estimation.errors import NotEstimableError
 from estimation.records import Records
 
 _RATES = np.linspace(0.002, 0.998, 21)
 _BEYOND = np.array([0.2, 0.5, 1.0, 2.0, 4.0])  # how far past all of a site's scores a cut may lie
-_CUT_PRIOR = 0.5  # the scale of a Student t(3) about the window's middle cut, in score SDs
+_FEWEST_POOLED = 5  # sites in a window, for them to say anything of each other's cuts
+_TAILS = 7  # of the t distribution of schools' cuts
 # Cuts are tried in every gap between scores near the best one, and in wider cells further off.
 _REACH = np.unique(np.ceil(1.25 ** np.arange(70)).astype(np.int64))
 _OFFSETS = np.concatenate([1 - _REACH[::-1], _REACH])
@@ -42,9 +44,10 @@ class Placements:
                 "The override model needs placements that follow a screening, and a later test. "
                 "Add a `tier` column or an interventions file."
             )
-        self._keys = ["school", "window", *["classroom"] * cuts.by_classroom]
+        owners = ["school", "classroom"] if cuts.by_classroom else ["school"]
+        keys = [*owners, "window"]
         source = screening[usable]
-        site = group_ids(*(records.column(key)[source] for key in self._keys))
+        site = group_ids(*(records.column(key)[source] for key in keys))
         rows = np.searchsorted(panel.rows, source)
         order = np.lexsort((panel.score[rows], site))
         self.rows, self.site, source = rows[order], site[order], source[order]
@@ -52,7 +55,9 @@ class Placements:
         self.school = group_ids(school[usable][order])
         opens = np.flatnonzero(starts(self.site))
         self._edges = np.append(opens, len(rows))
-        self._sites = records.table.iloc[source[opens]][self._keys].reset_index(drop=True)
+        self._sites = records.table.iloc[source[opens]][keys].reset_index(drop=True)
+        self._window = group_ids(records.column("window")[source[opens]])
+        self._owner = group_ids(*(records.column(key)[source[opens]] for key in owners))
         below = np.bincount(self.site, self.side > 0).astype(np.int64)
         self.cut = self.score[opens + np.minimum(below, np.diff(self._edges) - 1)]
         self.cut_std = np.full(len(opens), np.inf)
@@ -67,11 +72,15 @@ class Placements:
         Return the decisions, and how far the cuts moved in their own SDs.
         """
         mean, variance, self.rate = mean[self.rows], variance[self.rows], rate
-        usual = pd.Series(self.cut).groupby(self._sites.window).transform("median").to_numpy()
         columns = self.score, self.side, mean, variance, self._school_rates()[self.school]
-        (agrees, cut, cut_var), (site_cut, site_var) = _weigh_cuts(
-            self._edges, *columns, self.cut, np.array(usual)
-        )
+        weigh = partial(_weigh_cuts, self._edges, *columns, self.cut)
+        usual = group_means(self.cut, self._window)[self._window]
+        (agrees, cut, cut_var), sites = weigh(usual, np.ones(len(usual)))
+        if (pooled := np.bincount(self._window)[self._window] >= _FEWEST_POOLED).any():
+            centre, spread = _pool_cuts(*sites, self._window, self._owner)
+            priors = np.where(pooled, centre, usual), np.where(pooled, spread, 1.0)
+            (agrees, cut, cut_var), sites = weigh(*priors)
+        site_cut, site_var = sites
         moved = np.sqrt(np.mean((site_cut - self.cut) ** 2 / (site_var + 1e-4)))
         self.cut, self.cut_std = site_cut, np.sqrt(site_var)
         odds = np.ones(len(cut))
@@ -100,6 +109,29 @@ class Placements:
 
 def _odds(rate: Floats) -> Floats:
     return rate / (1 - rate)
+
+
+def _pool_cuts(cut: Floats, doubt: Floats, window: Ints, owner: Ints) -> tuple[Floats, Floats]:
+    """Return the mean and variance that the other sites give each site's cut.
+
+    A cut is its window's, plus its school's habit, plus a part of its own. With a vaguer prior,
+    doubt about small schools' cuts would explain overrides away, and bias the effect.
+    """
+    habit, habit_var, own_var = np.zeros(len(cut)), 0.05, 0.02
+    for _ in range(30):
+        weight = 1 / (doubt + own_var)
+        total = np.bincount(window, weight)
+        usual = (np.bincount(window, weight * (cut - habit)) / total)[window]
+        evidence = weight * (cut - usual)
+        precision = 1 / habit_var + np.bincount(owner, weight)
+        habits = np.bincount(owner, evidence) / precision
+        habit, habit_var = habits[owner], np.mean(habits**2 + 1 / precision)
+        others = precision[owner] - weight
+        centre = usual + (habit * precision[owner] - evidence) / others
+        unknown = 1 / others + 1 / total[window]
+        trust = (doubt + unknown + own_var) ** -2
+        own_var = max(trust @ ((cut - centre) ** 2 - doubt - unknown) / trust.sum(), 0.05**2)
+    return centre, unknown + own_var
 
 
 def _weigh_rates(school: Ints, by_rule: Floats, by_teacher: Floats) -> tuple[Floats, Floats]:
@@ -159,6 +191,7 @@ def _weigh_cuts(
     rate: Floats,
     guess: Floats,
     usual: Floats,
+    spread: Floats,
 ) -> tuple[Floats, Floats]:
     """Return for each row the rule's agreement and the cut's mean and variance, all without that
     row's placement; and for each site the cut's mean and variance."""
@@ -171,8 +204,8 @@ def _weigh_cuts(
         weight = np.empty(count)
         for cell in range(count):
             cut, width, share = cells[cell, 0], cells[cell, 1], cells[cell, 2]
-            prior = width / (3 + ((cut - usual[site]) / _CUT_PRIOR) ** 2) ** 2
-            weight[cell], product = 0.0, prior
+            unusual = math.log1p((cut - usual[site]) ** 2 / (spread[site] * (_TAILS - 2)))
+            weight[cell], product = -unusual * (_TAILS + 1) / 2, width
             for row in range(start, stop):
                 seats = share if score[row] == cut else 1.0 * (score[row] < cut)
                 rule = seats if side[row] > 0 else 1 - seats
