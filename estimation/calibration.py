@@ -33,7 +33,8 @@ class Calibrator:
 
     def __init__(self, records: Records) -> None:
         self.history = history = records.screenings
-        self.window = window = records.column("window")[records.screened]
+        window = records.column("window")[records.screened]
+        self.window = window = (np.cumsum(np.bincount(window) > 0) - 1)[window]
         self.total_dose = running_sum(history.dose, history.first)
         self._gap = history.gap
         table = records.table[records.screened]

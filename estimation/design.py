@@ -138,9 +138,7 @@ class Columns:
             yield rows, self._block(rows, sham_cut)
 
     def _block(self, rows: slice, sham_cut: float) -> Floats:
-        series = kalman.Series._make(
-            [field[rows] for field in self.series[:5]] + [*self.series[5:]]
-        )
+        series = kalman.Series._make(field[rows] for field in self.series)
         first, standing, before = series.first, self._standing[rows], self.before[rows]
         rank, last_value = standing[:, 0], previous(series.value, first)
         year = series.gap / self.spread[rows] * ~first

@@ -24,7 +24,7 @@ MIN_SEATED = 10
 _DRAWS = 1000
 _WEAK_INSTRUMENT = 20.0
 _MAX_PASSES = 10
-_CHANCE = float(ndtri(0.975))  # standard errors that chance can explain
+CHANCE = float(ndtri(0.975))  # standard errors that chance can explain
 
 
 class Sham(NamedTuple):
@@ -33,6 +33,11 @@ class Sham(NamedTuple):
     share: float  # of students below that cut
     mean: float
     std: float
+
+    @property
+    def excess(self) -> float:
+        """The square of the bias that this shows, less what chance could explain."""
+        return max(self.mean**2 - (CHANCE * self.std) ** 2, 0.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,7 +82,7 @@ class Effect(Posterior):
         assert self.model.windows
         windows = self.model.windows.table
         growth, doubt = np.average(windows[["growth", "growth_doubt"]], 0, windows.tests)
-        week = growth * WEEK if growth > _CHANCE * doubt else np.nan
+        week = growth * WEEK if growth > CHANCE * doubt else np.nan
         units = {
             "score points": (1.0, "The test's own points."),
             "SDs": (self.model.obs_slope, "SDs of error-free scores at the first screening."),
@@ -131,7 +136,7 @@ def estimate_given_cuts(records: Records, cuts: Cuts, seed: int) -> Effect:
     effect, size = _draw(contrast, np.random.default_rng(seed))
     # The planner reads the evidence from the model, and must read what the interval shows.
     near_end = np.quantile(effect, 0.025 if effect.mean() > 0 else 0.975)
-    std = abs(effect.mean() - near_end) / _CHANCE
+    std = abs(effect.mean() - near_end) / CHANCE
     model = calibrator.fit(np.array([effect.mean(), contrast.tier3]), std).model
     draws = {"effect": effect, "treat_eff": effect / model.obs_slope, "misfit": size}
     return Effect(draws, model, route, students_seated, sham)
@@ -214,7 +219,7 @@ def _checked(
     if not shams:
         return contrast, None
     sham = Sham(sham_share, shams[0].overall_mean, shams[0].overall_variance ** 0.5)
-    excess = max(sham.mean**2 - (_CHANCE * sham.std) ** 2, 0) * (route != "placements")
+    excess = sham.excess * (route != "placements")
     return replace(contrast, variance=contrast.variance + excess), sham
 
 

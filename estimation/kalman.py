@@ -28,20 +28,6 @@ class Dynamics(NamedTuple):
     var_innov: float
 
 
-class Judgement(NamedTuple):
-    """The placement after each test, as evidence of proficiency under Almond's override policy.
-
-    With probability `rate` a teacher decides, and seats the student if proficiency plus
-    Normal(0, `noise`) is below `cut`. Otherwise the rule decides.
-    """
-
-    side: Floats = _NONE  # 1 if seated, -1 if not, and 0 where no decision was taken
-    agrees: Floats = _NONE  # the probability that the rule gives this placement
-    cut: Floats = _NONE  # on the scale of proficiency
-    rate: Floats = _NONE
-    noise: float = 0.0
-
-
 class Series(NamedTuple):
     """What the filter reads. Each array has one entry for each row."""
 
@@ -51,7 +37,6 @@ class Series(NamedTuple):
     value: Floats  # the test, on the scale of proficiency
     noise: Floats  # its error variance
     carry: Floats = _NONE  # what treatment multiplies proficiency by over the gap; 1 if empty
-    judgement: Judgement = Judgement()  # empty where placements are ignorable
 
 
 class Scores(NamedTuple):
@@ -89,29 +74,6 @@ def _predict(belief: Belief, series: Series, dynamics: Dynamics, row: int) -> Be
     if len(series.carry):
         belief = _stretch(belief, series.carry[row])
     return _advance(belief, series.gap[row], series.push[row], dynamics.var_innov)
-
-
-@njit(cache=True, error_model="numpy")
-def _judge(belief: Belief, judgement: Judgement, row: int) -> tuple[Belief, float]:
-    """Return the normal belief whose moments match the exact one, and the placement's chance."""
-    level, slope, level_var, cov, slope_var = belief
-    side, rate = judgement.side[row], judgement.rate[row]
-    sharpness = 1.0 / math.sqrt(level_var + judgement.noise**2)
-    z = side * (judgement.cut[row] - level) * sharpness
-    by_rule = (1 - rate) * judgement.agrees[row]
-    if z > 6:
-        return belief, by_rule + rate
-    z = max(z, -25.0)  # beyond this the chance would underflow
-    chance = by_rule + rate * 0.5 * math.erfc(-z * math.sqrt(0.5)) + 1e-200
-    hazard = rate * math.exp(-0.5 * z * z) / (chance * math.sqrt(2 * math.pi))
-    step, shrink = -side * hazard * sharpness, hazard * (hazard + z) * sharpness**2
-    return (
-        level + level_var * step,
-        slope + cov * step,
-        level_var - level_var * level_var * shrink,
-        cov - level_var * cov * shrink,
-        slope_var - cov * cov * shrink,
-    ), chance
 
 
 @njit(cache=True, error_model="numpy")
@@ -157,12 +119,6 @@ def _sweep_forward(series: Series, dynamics: Dynamics, before: Floats, after: Fl
             # A running product takes one logarithm for many rows.
             determinant *= 2 * math.pi * variance
         belief = _observe(belief, value, noise)
-        if len(series.judgement.side) and series.judgement.side[row]:
-            belief, chance = _judge(belief, series.judgement, row)
-            if chance > 1e-50:
-                determinant /= chance * chance
-            else:
-                deviance -= 2 * math.log(chance)
         if not 1e-100 < determinant < 1e100:
             deviance += math.log(determinant)
             determinant = 1.0
@@ -172,7 +128,7 @@ def _sweep_forward(series: Series, dynamics: Dynamics, before: Floats, after: Fl
 
 
 def log_likelihood(series: Series, dynamics: Dynamics) -> float:
-    """Return the log density of the tests and any judged placements, states integrated out."""
+    """Return the log density of the tests, with the states integrated out."""
     return _sweep_forward(series, dynamics, _NOWHERE, _NOWHERE)
 
 
@@ -246,11 +202,7 @@ def _sweep_back(
 
 
 def run_smoother(series: Series, dynamics: Dynamics) -> tuple[float, Floats, Scores]:
-    """Return the log likelihood, the beliefs given all tests (rows, 5), and the score.
-
-    The placements must be ignorable.
-    """
-    assert not len(series.judgement.side)
+    """Return the log likelihood, the beliefs given all tests (rows, 5), and the score."""
     beliefs = np.empty((len(series.gap), 5))
     log_density = _sweep_forward(series, dynamics, beliefs, _NOWHERE)
     return log_density, beliefs, Scores(*_sweep_back(series, dynamics, beliefs))

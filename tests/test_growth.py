@@ -176,22 +176,3 @@ def test_forecasts_on_a_bent_scale_match_quadrature(benchmark):
 def test_impossible_parameters_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         rp.GrowthModel(**bad)
-
-
-@pytest.mark.parametrize(("side", "agrees"), [(1, 1), (1, 0), (-1, 1), (-1, 0)])
-def test_a_judged_placement_gives_the_exact_moments(side, agrees):
-    value, noise, cut, rate, blur = -0.7, 0.2, -0.9, 0.4, 0.3
-    judgement = kalman.Judgement(*np.array([[side], [agrees], [cut], [rate]], dtype=float), blur)
-    rows = np.array([[0], [0], [value], [noise]])
-    series = kalman.Series(np.array([True]), *rows, judgement=judgement)
-    dynamics = kalman.Dynamics(0.0, 0.5, 0.4, 0.1)
-    level = np.linspace(-8, 8, 40001)
-    placed = (1 - rate) * agrees + rate * stats.norm.cdf(side * (cut - level) / blur)
-    density = stats.norm.pdf(level) * stats.norm.pdf(value, level, noise**0.5) * placed
-    mean = np.average(level, weights=density)
-    variance = np.average((level - mean) ** 2, weights=density)
-    assert kalman.run_filter(series, dynamics)[1][0] == pytest.approx(
-        [mean, 0.2 * mean, variance, 0.2 * variance, 0.25 - 0.04 * (1 - variance)]
-    )
-    total = integrate.trapezoid(density, level)
-    assert kalman.log_likelihood(series, dynamics) == pytest.approx(np.log(total))

@@ -1,4 +1,6 @@
 HOMES: dict[str, tuple[str, ...]] = {
+    "estimation.backtest": ("Backtest", "backtest"),
+    "estimation.comparison": ("Comparison", "compare_estimates"),
     "estimation.effect": ("Effect", "estimate_effect"),
     "estimation.errors": ("ConvergenceError", "NotEstimableError", "RecordsError", "RtiplanError"),
     "estimation.growth": ("GrowthModel",),
