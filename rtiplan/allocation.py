@@ -1,4 +1,4 @@
-"""Ranking students for seats from their forecasts, as plain functions of arrays."""
+"""The test of the evidence that decides how seats are ranked, and checks of plain settings."""
 
 import math
 from numbers import Real
@@ -11,12 +11,37 @@ from estimation.forecast import Forecast
 from estimation.growth import GrowthModel
 from rtiplan.objectives import Objective
 
-_SURE = 1.96  # standard deviations
+SURE = 1.96  # standard deviations
 
 
 def effect_is_shown(model: GrowthModel) -> bool:
     """Say whether the model is sure enough that Tier 2 helps to rank students by their gain."""
-    return model.treat_eff > _SURE * model.treat_std
+    return model.treat_eff > SURE * model.treat_std
+
+
+def effect_is_known(model: GrowthModel) -> bool:
+    """Say whether the effect's 95% interval lies on one side of zero."""
+    return abs(model.treat_eff) > SURE * model.treat_std
+
+
+def goes_by_need(model: GrowthModel, actions: int) -> bool:
+    """Say whether any tier on offer lacks the evidence to rank students by their gain."""
+    tier3 = model.tier3_eff if actions > 2 else None
+    return not effect_is_shown(model) or (tier3 is not None and tier3 <= SURE * model.treat_std)
+
+
+def whole_number(value: object, name: str, least: int = 0) -> int:
+    """Return a count, checked."""
+    if not (isinstance(value, Real) and float(value).is_integer() and float(value) >= least):
+        raise RtiplanError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(float(value))
+
+
+def finite_score(value: object, name: str) -> float:
+    """Return a score, checked."""
+    if not (isinstance(value, Real) and math.isfinite(value)):
+        raise RtiplanError(f"{name} must be a finite score.")
+    return float(value)
 
 
 def rank_students(
@@ -44,17 +69,3 @@ def rank_students(
     rank = np.empty(len(pool), dtype=np.int64)
     rank[order] = np.arange(len(pool)) - latest(starts(pool[order]))
     return rank
-
-
-def whole_number(value: object, name: str, least: int = 0) -> int:
-    """Return a count, checked."""
-    if not (isinstance(value, Real) and float(value).is_integer() and float(value) >= least):
-        raise RtiplanError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    return int(float(value))
-
-
-def finite_score(value: object, name: str) -> float:
-    """Return a score, checked."""
-    if not (isinstance(value, Real) and math.isfinite(value)):
-        raise RtiplanError(f"{name} must be a finite score.")
-    return float(value)

@@ -1,42 +1,97 @@
-"""What to know about a roster before acting on it."""
+"""What to know about a roster before acting on it. No note gives away a small count."""
 
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Bools, Floats, group_means
+from estimation.arrays import Bools, group_means
 from estimation.clock import WEEK
 from estimation.growth import GrowthModel
+from estimation.privacy import few
 from estimation.records import Records
-from rtiplan.allocation import effect_is_shown
+from rtiplan.allocation import effect_is_known, effect_is_shown
+from rtiplan.planning.decision import Decision
+from rtiplan.planning.problem import Problem
+
+
+def evidence_note(model: GrowthModel) -> str:
+    """Say what the evidence does and does not show, where the seats go by need."""
+    if effect_is_shown(model):
+        shown = "The evidence shows that Tier 2 helps, but not that Tier 3 does."
+    elif effect_is_known(model):
+        shown = (
+            "The evidence does not show that Tier 2 helps: students did worse with it than they "
+            "were expected to without. Review the programme before it goes on. No seat has been "
+            "emptied on that evidence alone."
+        )
+    else:
+        shown = "The evidence does not show that Tier 2 helps, and does not show that it fails."
+    return (
+        f"{shown} The seats go by need: to the students who are expected to end the year furthest "
+        "below the benchmark."
+    )
+
+
+def decision_notes(decision: Decision, roster: pd.DataFrame) -> list[str]:
+    """Say how the seats were filled, the weight of the evidence first."""
+    problem, model = decision.problem, decision.problem.outlook.model
+    notes = [evidence_note(model)] * decision.by_need
+    action = roster.tier.to_numpy() - 1
+    if "tier_by_shortfall" in roster and (lower := roster.tier < roster.tier_by_shortfall).any():
+        notes.append(
+            "Students in need who get less support under this objective than under the default: "
+            f"{few(lower.sum())}. They are those whose tier is below their tier_by_shortfall."
+        )
+    if problem.actions == 3 and model.tier3_eff is None:
+        notes.append(
+            "The model has no effect for Tier 3, so it is taken to be the same as Tier 2's."
+        )
+    seatable = roster.waitlist.to_numpy() > 0
+    for room in decision.hall._replace(purse=None).rooms(problem.commitments, action, 1):
+        seatable &= room.weight <= room.left[room.cell]
+    if seatable.any() and any(cap.action == 1 for cap in problem.caps):
+        causes = {
+            "the budget does not pay for them, or is kept for later periods": problem.purse,
+            "they would not make a whole group": "group" in roster,
+            "a seat is not expected to help those who wait": not decision.queue.helps[
+                seatable, 1
+            ].all(),
+        }
+        because = "; or ".join(cause for cause, holds in causes.items() if holds)
+        notes.append(f"Some Tier 2 seats stay empty, because {because}.")
+    return notes
+
+
+def floor_notes(excluded_below: Bools) -> list[str]:
+    """Count those whom an exclusion keeps from the floor's guarantee."""
+    count = excluded_below.sum()
+    return [f"Students below the floor who are excluded, and so get no seat: {few(count)}."] * bool(
+        count
+    )
 
 
 def roster_notes(
-    model: GrowthModel, records: Records, roster: pd.DataFrame, times: Floats, by_grade: bool
+    problem: Problem, records: Records, roster: pd.DataFrame, by_grade: bool
 ) -> tuple[str, ...]:
-    """Return the cautions that apply, the weight of the evidence first."""
-    seated = roster[roster.tier == 2]
-    stale = (seated.weeks_since_test > 16).sum()
+    """Return the cautions about the records and the settings that apply."""
+    times = problem.year.times
+    stale = ((roster.tier > 1) & (roster.weeks_since_test > 16)).sum()
     unscored = roster.latest_score.isna().sum()
-    newest = records.table[records.table.year == records.table.year.max()]
+    year = records.column("year")
     conditions = {
-        "The evidence does not show that Tier 2 helps, so the seats go by need: to the students "
-        "who are expected to end the year furthest below the benchmark.": not effect_is_shown(
-            model
-        ),
         "One benchmark serves several grades, so the lowest grade takes most of the seats. "
         "Give each grade its own, such as --benchmark 2=90 --benchmark 3=110.": (
-            roster.grade.nunique() > 1 and not by_grade
+            np.ptp(problem.grade) > 0 and not by_grade
         ),
         "Nearly every student is on the same side of the benchmark. Check that it is in the "
         "test's own points.": not 0.01 < roster.chance.mean() < 0.99,
         "The plan covers under four weeks, because the school year is nearly over. To plan "
         "further ahead, give --year-end.": times[-1] - times[0] < 4 * WEEK,
-        f"Seated students with no test in 16 weeks: {stale:,}. Check that they are still "
+        f"Seated students with no test in 16 weeks: {few(stale)}. Check that they are still "
         "enrolled; if not, the seat passes to the next in priority.": stale,
-        f"Students with no usable score: {unscored:,}. They rank as average students would, so "
+        f"Students with no usable score: {few(unscored)}. They rank as average students would, so "
         "test them before the seats are final.": unscored,
         "The plan assigns Tier 2 only. It is no advice to end anyone's Tier 3.": (
-            (newest.tier == 3).any()
+            problem.actions == 2 and (records.column("tier")[year == year.max()] == 3).any()
         ),
     }
     return tuple(note for note, holds in conditions.items() if holds)
@@ -46,14 +101,14 @@ def absence_notes(records: Records, current: Bools, year: int) -> tuple[str, ...
     """Count the students who are not `current`, and those who may only have missed a test."""
     if current.all():
         return ()
-    notes = [f"Students of earlier years, who are not on the roster: {(~current).sum():,}."]
+    notes = [f"Students of earlier years, who are not on the roster: {few((~current).sum())}."]
     last_year = records.column("year") == year - 1
     student = np.cumsum(records.history.first)[last_year] - 1
     grade, back = records.column("grade")[last_year], current[student]
     class_is_back = (group_means(back, grade) > 0.5)[grade]
     if missing := len(np.unique(student[class_is_back & ~back])):
         notes[0] += (
-            f" Of these, {missing:,} were in a class last year that has been tested since. "
+            f" Of these, {few(missing)} were in a class last year that has been tested since. "
             "If they are still enrolled, test them and plan again."
         )
     school = records.table.school

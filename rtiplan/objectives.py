@@ -25,6 +25,7 @@ class Objective:
     unit: str  # what a gain in it, summed over students, counts
     realised: Utility  # of error-free scores, in an array of any shape
     expected: Callable[[Forecast, Floats], Floats]  # of their forecasts
+    flat_above: bool = True  # scores above the benchmark are all as good
 
 
 def _realised_shortfall(score: Floats, benchmark: Floats) -> Floats:
@@ -82,7 +83,7 @@ def objective_named(name: str | Utility | Objective) -> Objective:
     if callable(name):
         realised = partial(_realised_utility, name)
         expected = partial(_expected_utility, realised)
-        return Objective("your utility", "units of your utility", realised, expected)
+        return Objective("your utility", "units of your utility", realised, expected, False)
     if not isinstance(name, str) or name not in OBJECTIVES:
         raise RtiplanError(
             f"There is no objective {name!r}. Give {', '.join(map(repr, OBJECTIVES))} or a "

@@ -1,4 +1,7 @@
 HOMES: dict[str, tuple[str, ...]] = {
-    "rtiplan.planner": ("Plan", "plan"),
-    "rtiplan.policies": ("PlannerPolicy",),
+    "rtiplan.limits": ("Limit",),
+    "rtiplan.planner": ("plan",),
+    "rtiplan.planner_policy": ("OneStepPolicy", "PlannerPolicy"),
+    "rtiplan.plans": ("Plan",),
+    "rtiplan.trial": ("TrialEffect",),
 }

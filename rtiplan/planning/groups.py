@@ -1,0 +1,90 @@
+"""Tier 2 in small groups: each grade of a school seats a number that makes whole groups."""
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint, milp
+
+from estimation.arrays import Bools, Ints, group_ids, group_rows
+from estimation.errors import RtiplanError
+from rtiplan.planning.decision import Decision
+from rtiplan.planning.seating import sum_so_far
+
+
+def in_whole_groups(decision: Decision, sizes: tuple[int, int], schools: np.ndarray) -> Ints:
+    """Return the decision's actions, changed at the least cost so that the groups are whole."""
+    problem, action = decision.problem, decision.action
+    cell = group_ids(problem.school, problem.grade)
+    for rows in group_rows(problem.school):
+        counts = np.bincount(cell[rows], action[rows] == 1)
+        if (np.ceil(counts / sizes[1]) * sizes[0] <= counts).all():
+            continue
+        # Companions for a guaranteed seat may take money out of turn, or another school's seats.
+        attempts = ((rows, True), (rows, False), (np.arange(problem.size), False))
+        found = (_reseated(decision, action, cell, sizes, *attempt) for attempt in attempts)
+        if (better := next((each for each in found if each is not None), None)) is None:
+            raise RtiplanError(
+                f"The students who must have a Tier 2 seat cannot all be put in groups of "
+                f"{sizes[0]} to {sizes[1]} from one grade, within the limits. The first school "
+                f"whose groups are not whole is {schools[rows[0]]}."
+            )
+        action = better
+    if (decision.action == 1).any() and not (action == 1).any():
+        raise RtiplanError(f"The limits leave no room for a group of {sizes[0]} from one grade.")
+    return action
+
+
+def _reseated(
+    decision: Decision, action: Ints, cell: Ints, sizes: tuple[int, int], rows: Ints, paced: bool
+) -> Ints | None:
+    """Choose these students' Tier 2 seats again, as an integer programme."""
+    problem, queue, hall = decision.problem, decision.queue, decision.hall
+    free: Bools = np.zeros(problem.size, dtype=bool)
+    free[rows] = queue.allowed[rows, 0] & queue.allowed[rows, 1] & (action[rows] < 2)
+    action = np.where(free, 0, action)
+    order = decision.order[(free & queue.helps[:, 1])[decision.order]]
+    rooms = hall.rooms(queue.commitments, action, 1)
+    if paced and problem.purse:
+        rooms.append(hall.paced(decision.pace(0, problem.purse.money), action, 1))
+    cells = np.unique(cell[rows])
+    owed = np.bincount(cell, action == 1)[cells]
+
+    def table(index: Ints, weight: np.ndarray, height: int) -> sparse.csr_array:
+        return sparse.csr_array((weight, (index, np.arange(len(order)))), (height, len(order)))
+
+    # The variables are the students, and then the number of groups in each cell.
+    members = table(np.searchsorted(cells, cell[order]), np.ones(len(order)), len(cells))
+    groups = sparse.eye_array(len(cells))
+    blocks = [[-members, sizes[0] * groups], [members, -sizes[1] * groups]]
+    limits = [owed, -owed]
+    for room in rooms:
+        used, index = np.unique(room.cell[order], return_inverse=True)
+        blocks.append([table(index, room.weight[order], len(used)), None])
+        limits.append(room.left[used].clip(0))
+    value = problem.shortfalls[order, 0] if decision.by_need else queue.worth[order, 1].clip(0)
+    # The small second term fills seats that gain next to nothing, and keeps to the queue in ties.
+    value = 1e3 * value / (value.max(initial=0) or 1) + np.linspace(1, 0.1, len(order))
+    result = milp(
+        np.concatenate([-value, np.zeros(len(cells))]),
+        integrality=np.ones(len(order) + len(cells)),
+        bounds=Bounds(0, np.concatenate([np.ones(len(order)), np.full(len(cells), np.inf)])),
+        constraints=LinearConstraint(sparse.block_array(blocks), ub=np.concatenate(limits)),
+        options={"mip_rel_gap": 1e-9, "node_limit": 10_000},
+    )
+    if result.x is None:
+        return None
+    action[order[result.x[: len(order)] > 0.5]] = 1
+    return action
+
+
+def group_numbers(decision: Decision, action: Ints, largest: int) -> Ints:
+    """Number each school's groups from 1, with students of like need together. Others have 0."""
+    problem, number = decision.problem, np.zeros(len(action), dtype=np.int64)
+    seated = problem.by_need[action[problem.by_need] == 1]
+    if not len(seated):
+        return number
+    cell = group_ids(problem.school[seated], problem.grade[seated])
+    place, count = sum_so_far(np.ones_like(cell), cell) - 1, np.bincount(cell)[cell]
+    group = group_ids(cell, place * -(-count // largest) // count)
+    school = problem.school[seated][np.unique(group, return_index=True)[1]]
+    number[seated] = sum_so_far(np.ones_like(school), school)[group]
+    return number

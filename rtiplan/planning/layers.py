@@ -1,0 +1,242 @@
+"""Each student's rest of the year as a small Markov decision process on beliefs.
+
+Without support, the year-end forecast is a martingale: tests move it by a known variance. So the
+belief is that forecast, on a grid, and a *layer*: the forecast's variance, the belief about the
+student's own effect, and any stay that is owed. The three change independently. An action's reward
+is what it adds to the expected objective at once, so the rewards add up to the gain over no seats.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estimation import kalman
+from estimation.arrays import Floats, Ints, group_ids, group_means
+from estimation.forecast import Forecast
+from rtiplan.planning.outlook import dose_effect, moved, stretching
+from rtiplan.planning.problem import Problem, commitments
+
+_VARIANCE_RATIO = 1.35  # between neighbouring layers
+_LIFT_STEP = 0.5  # in SDs of students' own effects
+_TAIL = 4.5  # SDs above the benchmark, past which a seat adds nothing
+
+
+class Layers(NamedTuple):
+    """A cohort's layers in one period, and the moves from them."""
+
+    variance: Floats  # (layers,): of the forecast, in scaled units
+    covariance: Floats  # (layers, 3)
+    lift: Floats
+    lift_variance: Floats
+    action: Ints
+    held: Ints
+    moves: Floats  # (distinct actions, layers, next layers): chances. One if all actions agree.
+    revealed: Floats  # (distinct actions, layers): the variance by which tests move the forecast
+
+
+class Cohort:
+    """Students of one grade and benchmark, who share a grid and its layers."""
+
+    def __init__(self, problem: Problem, members: Ints) -> None:
+        self.problem, self.members, self.model = problem, members, problem.outlook.model
+        outlook, times = problem.outlook, problem.year.times
+        now = outlook.filtered
+        self.remaining = times[-1] - times
+        self.centre, std = outlook.forecast.centre[members], outlook.forecast.std[members]
+        self.benchmark = problem.benchmark[members[0]]
+        self.noise, self.age = now.noise[members].mean(), now.age[members].mean()
+        own = self._variance(now.covariance[members], 0)
+        self.spread = min(now.spread[members].mean(), np.sqrt(np.mean(std**2) / own.mean()))
+        # No test removes this part of a forecast's variance, such as doubt about the growth.
+        self.lasting = max(np.mean(std**2) - self.spread**2 * own.mean(), 0.0)
+        above = now.level[members] + now.slope[members] * self.remaining[0]
+        self.average = np.mean(self.centre - self.spread * above)
+        self.doubt = np.mean(outlook.response.doubt[members] ** 2)
+        self.kind, self.layers = self._unfold(own)
+        self.low, self.high, self.step = self._span(std.max())
+
+    def _variance(self, covariance: Floats, period: int) -> Floats:
+        """Return the variance of proficiency at the year's end."""
+        years = self.remaining[period]
+        return covariance @ [1, 2 * years, years**2] + self.model.var_innov * years
+
+    def _unfold(self, own: Floats) -> tuple[Ints, list[Layers]]:
+        """Sort the students into the first period's layers, and find those of every later one."""
+        problem, members = self.problem, self.members
+        lift, lift_variance, _ = (values[members] for values in problem.outlook.response)
+        duties = np.column_stack([problem.duties.action, problem.duties.held])[members]
+        learning = problem.year.information > 0 and lift_variance.any()
+        scatter = np.sqrt(lift.var() + learning * lift_variance.max()) or 1.0
+        kind = group_ids(
+            np.log(own / own.min()) // np.log(_VARIANCE_RATIO),
+            (lift - lift.min()) // (scatter * _LIFT_STEP / 4),
+            learning * lift_variance // (0.1 * scatter**2),
+            *duties.T,
+        )
+        columns = problem.outlook.filtered.covariance[members].T
+        covariance = np.column_stack([group_means(column, kind) for column in columns])
+        response = np.column_stack([group_means(lift, kind), group_means(lift_variance, kind)])
+        duties = duties[np.unique(kind, return_index=True)[1]]
+        index = np.tile(np.arange(len(duties)), (3, 1))  # each layer's state in each factor
+        layers = []
+        for period in range(problem.periods):
+            variance = self.spread**2 * self._variance(covariance, period) + self.lasting
+            (lifts, variances), (action, held) = response[index[1]].T, duties[index[2]].T
+            state = (variance[index[0]], covariance[index[0]], lifts, variances, action, held)
+            if period == problem.periods - 1:
+                nowhere = np.zeros((1, index.shape[1], 0))
+                layers.append(Layers(*state, nowhere, nowhere.sum(axis=2)))
+                break
+            covariance, tested, revealed = self._test(covariance, period)
+            response, logged = _log(response, problem, scatter * _LIFT_STEP)
+            duties, kept = _keep(duties, problem, period)
+            moves = (
+                tested[:, index[0], :, None, None]
+                * logged[:, index[1], None, :, None]
+                * kept[:, index[2], None, None, :]
+            )
+            reached = np.array(np.nonzero(moves.any(axis=(0, 1))))
+            moves = moves[:, :, *reached]
+            revealed = np.broadcast_to(revealed[:, index[0]], moves.shape[:2])
+            layers.append(Layers(*state, moves, revealed))
+            index = reached
+        return kind, layers
+
+    def _test(self, covariance: Floats, period: int) -> tuple[Floats, Floats, Floats]:
+        """Return the next covariances, the chances of reaching them, and the variance revealed."""
+        year, model = self.problem.year, self.model
+        start, end = year.times[period : period + 2]
+        screenings, monitoring = (
+            times[(times > start + 1e-9) & (times <= end + 1e-9)]
+            for times in (year.screenings, year.monitoring)
+        )
+        paths = [(screenings, 1.0)]
+        if len(monitoring) or model.treat_by_level:
+            carry = 1 + model.treat_by_level * model.obs_slope * (end - start) / self.spread
+            paths += [(np.union1d(screenings, monitoring), carry)] * (self.problem.actions - 1)
+        after, revealed, same = [], [], np.ones(len(covariance))
+        for tests, carry in paths:
+            beliefs = np.column_stack([same, same, covariance * [carry**2, carry, 1]])
+            before, time = self._variance(beliefs[:, 2:], period), start
+            for test, sat in (*((test, year.attendance) for test in tests), (end, 0.0)):
+                beliefs = kalman.advance(beliefs, (test - time) * same, same, same, model.var_innov)
+                products = beliefs[:, [2, 2, 3]] * beliefs[:, [2, 3, 3]]
+                beliefs[:, 2:] -= sat * products / (beliefs[:, 2:3] + self.noise)
+                time = test
+            after.append(beliefs[:, 2:])
+            revealed.append(before - self._variance(after[-1], period + 1))
+        reached = np.concatenate(after)
+        variance = self._variance(reached, period + 1)
+        rungs, chances = _ladder(variance, _VARIANCE_RATIO)
+        covariance = chances.T @ reached / chances.sum(axis=0)[:, None]
+        if len(rungs) > 1:
+            order = np.argsort(variance)
+            covariance = np.column_stack(
+                [np.interp(rungs, variance[order], column) for column in reached[order].T]
+            )
+        chances = chances.reshape(len(paths), -1, len(rungs))
+        return covariance, chances, self.spread**2 * np.maximum(revealed, 0)
+
+    def _span(self, widest: float) -> tuple[float, float, float]:
+        """Return the ends of the grid, and the longest step that resolves the last forecasts."""
+        most = np.abs(self.model.gain(np.eye(2))).max() * self.remaining[0]
+        low, high = self.centre.min() - 2.5 * widest, self.centre.max() + 2.5 * widest + most
+        if self.problem.objective.flat_above:
+            goal = float(self.model.scale.to_scaled(np.array(self.benchmark)))
+            high = min(high, max(goal + _TAIL * widest, low + 5 * widest))
+        return low, high, np.sqrt(self.layers[-1].variance.min()) / 3.5
+
+    def grid(self, nodes: int) -> Floats:
+        return np.linspace(self.low, self.high, nodes)
+
+    def outcomes(self, nodes: int) -> tuple[Floats, Floats]:
+        """Return the reward and the new forecast (later layers * nodes, actions)."""
+        problem, model, grid = self.problem, self.model, self.grid(nodes)
+        counts = [len(layers.lift) for layers in self.layers[1:]]
+        period = np.repeat(np.arange(1, problem.periods), counts)
+        variance, covariance, lift, lift_variance, action, held = map(
+            np.concatenate, zip(*(layers[:6] for layers in self.layers[1:]), strict=True)
+        )
+        years, remaining = problem.year.lengths[period], self.remaining[period]
+        level = (grid - self.average) / self.spread / self._persistence(period)[:, None]
+        lift = lift[:, None] + model.treat_by_level * level
+        added = stretching(model, covariance, self.spread, years, remaining)
+        std = np.repeat(np.sqrt(variance), nodes)
+        forecasts = [Forecast(np.tile(grid, len(period)), std, model.scale)]
+        for tier in range(1, problem.actions):
+            gain, doubt = dose_effect(
+                model, tier, years[:, None], lift, lift_variance[:, None] + self.doubt
+            )
+            forecasts.append(
+                moved(forecasts[0], gain.ravel(), np.repeat(doubt[:, 0] + added, nodes))
+            )
+        benchmark = np.full(len(std), self.benchmark)
+        expected = np.column_stack([problem.objective.expected(f, benchmark) for f in forecasts])
+        barred = (held[:, None] > 0) & (np.arange(problem.actions) != action[:, None])
+        reward = np.where(np.repeat(barred, nodes, axis=0), np.nan, expected - expected[:, :1])
+        return reward, np.column_stack([forecast.centre for forecast in forecasts])
+
+    def _persistence(self, period: Ints) -> Floats:
+        """Return how far the year-end forecast moves with the present level, across students."""
+        model, age = self.model, self.age + self.remaining[0] - self.remaining[period]
+        opening = model.slope_corr * model.slope_std
+        shared = opening + model.slope_std**2 * age
+        variance = 1 + age * (opening + shared + model.var_innov)
+        return np.maximum(1 + self.remaining[period] * shared / np.maximum(variance, 1e-9), 0.1)
+
+
+def _ladder(values: Floats, ratio: float) -> tuple[Floats, Floats]:
+    """Return rungs that span positive values, and weights (values, rungs) that keep each one."""
+    span = np.log(values.max() / values.min()) / np.log(ratio)
+    if span < 0.25:
+        return values.mean(keepdims=True), np.ones((len(values), 1))
+    rungs = values.min() * ratio ** np.linspace(0, span, int(span) + 2)
+    weights = np.column_stack([np.interp(values, rungs, row) for row in np.eye(len(rungs))])
+    weights = np.round(weights, 9)
+    used = weights.any(axis=0)
+    return rungs[used], weights[:, used]
+
+
+def _log(response: Floats, problem: Problem, step: float) -> tuple[Floats, Floats]:
+    """Return the next beliefs about the own effect, and each action's chances of them."""
+    (lift, variance), information = response.T, problem.year.information
+    if not (information and variance.any()):
+        if len(lift) == 1:
+            return response, np.ones((1, 1, 1))
+        after = variance[None]
+    else:
+        seated = np.arange(problem.actions)[:, None] > 0
+        after = variance / (1 + seated * information * variance)
+    rungs, settle = _ladder(after.ravel() + 1e-9 * step**2, 2.0)
+    origin = lift[np.abs(lift).argmin()] % step
+    reach = 2.8 * np.sqrt(variance.max() * (variance.max() > after.min()))
+    low, high = min(lift.min(), -reach), max(lift.max(), reach)
+    first, last = np.floor((low - origin) / step + 1e-6), np.ceil((high - origin) / step - 1e-6)
+    lattice = np.arange(first, last + 1)
+    # A hat function where little is learnt, and a normal where much is.
+    distance = np.abs(lattice - (lift[:, None] - origin) / step)
+    learnt = ((variance - after) / step**2)[..., None]
+    fraction = distance.min(axis=1, keepdims=True)
+    extra = np.maximum(learnt - fraction * (1 - fraction), 0)
+    hat, beside = np.maximum(1 - distance, 0), np.maximum(1 - np.abs(distance - 1), 0)
+    hat = (1 - extra) * hat + extra / 2 * beside
+    drift = np.where(learnt < 0.6, hat, np.exp(-0.5 * distance**2 / np.maximum(learnt, 0.6)))
+    drift[drift < 1e-3] = 0
+    drift /= drift.sum(axis=2, keepdims=True)
+    chances = drift[..., None] * settle.reshape(*after.shape, 1, -1)
+    states = np.stack(np.meshgrid(origin + lattice * step, rungs, indexing="ij"), axis=-1)
+    return states.reshape(-1, 2), chances.reshape(*after.shape, -1)
+
+
+def _keep(duties: Ints, problem: Problem, period: int) -> tuple[Ints, Floats]:
+    """Return the next (action, periods held), and which of them each action leads to."""
+    if not (problem.duties.stay or duties.any()):
+        return duties[:1], np.ones((1, len(duties), 1))
+    action, held = duties.T
+    taken = np.where(held[:, None] > 0, action[:, None], np.arange(problem.actions))
+    owed = np.take_along_axis(commitments(action, held, problem, period), taken, axis=1) - 1
+    if not problem.duties.stay:
+        taken = taken * (owed > 0)
+    codes, index = np.unique(owed.T * 3 + taken.T, return_inverse=True)
+    chances = np.eye(len(codes))[index.reshape(problem.actions, -1)]
+    return np.column_stack([codes % 3, codes // 3]), chances

@@ -1,0 +1,117 @@
+"""Planning with the effect that a randomised trial found, and with who responds to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Floats
+from estimation.errors import RtiplanError
+from estimation.files import Source
+from estimation.growth import GrowthModel
+from estimation.privacy import few
+from rtiplan.allocation import SURE
+from rtiplan.limits import amount
+from rtiplan.planning.outlook import Response, item_information
+
+
+class Applied(NamedTuple):
+    """A trial's findings, for the students of one roster."""
+
+    model: GrowthModel
+    response: Response
+    information: float
+    notes: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class TrialEffect:
+    """Tier 2's effect `b0 + b1 * eta` from `fit_lps`, in place of the model's own.
+
+    `years` is how long the trial's support lasted, and `points` is the score points in one unit
+    of its outcome. `logs` (student, item, response) are the planned students' mastery logs so far,
+    and a seated student adds `sections` responses in each period. No covariate bears on eta unless
+    `covariates` names it; `students` is then the table that holds it.
+    """
+
+    fit: Any
+    years: float
+    points: float
+    logs: Source | None = None
+    sections: float = 0
+    students: Source | None = None
+    covariates: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not hasattr(self._predictor, "predict"):
+            raise RtiplanError("A trial's effect takes the result of fit_lps, or its predictor.")
+        if not (
+            amount(self.years, "The trial's years") and amount(self.points, "The trial's points")
+        ):
+            raise RtiplanError("The trial's years and points must be above zero.")
+        amount(self.sections, "sections")
+        if isinstance(self.covariates, str):
+            object.__setattr__(self, "covariates", (self.covariates,))
+        if bool(self.covariates) != (self.students is not None):
+            raise RtiplanError("Name the covariates that may bear on a seat, with their table.")
+
+    @property
+    def _predictor(self) -> Any:
+        return getattr(self.fit, "predictor", self.fit)
+
+    def applied(self, model: GrowthModel, students: np.ndarray, scores: Floats) -> Applied:
+        """Convert the effect to the model's units, at the scale's slope among these scores."""
+        predictor, scale = self._predictor, model.scale
+        segment = np.searchsorted(scale.points[1:-1], scores[~np.isnan(scores)])
+        slope = scale.points_per_unit[segment if len(segment) else slice(None)].mean()
+        rate = self.points / self.years / slope / model.obs_slope
+        b0, b1 = rate * predictor.b0, rate * predictor.b1
+        model = replace(model, treat_eff=b0.mean(), treat_std=b0.std(), treat_by_eta=0.0)
+        found, strangers = self._predictions(students)
+        lift = rate * found.effect.to_numpy() - b0.mean()
+        total = (rate * found.effect_sd.to_numpy()) ** 2
+        notes = [
+            f"The effect is the trial's, spread evenly over its {self.years:g} years at "
+            f"{self.points:g} score points to a unit of its outcome. The plan assumes that it "
+            "carries over to these students."
+        ]
+        if strangers:
+            notes.append(f"Students in the trial's tables but not on the roster: {few(strangers)}.")
+        if unused := found.unused.sum():
+            notes.append(
+                f"Responses left out, as cut short or not of a trial's item: {few(unused)}."
+            )
+        if not any(abs(b.mean()) > SURE * b.std() for b in (b1, predictor.b2)):
+            notes.append("The trial does not show who responds more, so the logs rank nobody.")
+            nothing = np.zeros(len(lift))
+            return Applied(model, Response(nothing, nothing, np.sqrt(total + lift**2)), 0.0, notes)
+        if self.covariates:
+            notes.append(f"As asked, these bear on who gets a seat: {', '.join(self.covariates)}.")
+        variance = (b1.mean() * found.eta_sd.to_numpy()) ** 2
+        response = Response(lift, variance, np.sqrt(np.maximum(total - variance, 0)))
+        information = self.sections * self._information(found) / (b1.mean() ** 2 or np.inf)
+        return Applied(model, response, information, notes)
+
+    def _predictions(self, students: np.ndarray) -> tuple[pd.DataFrame, int]:
+        """Return the roster's students' rows of `predict`, and how many others it has."""
+        prior = self._predictor.predict(None, pd.DataFrame({"student": ["anybody"]}), ())
+        if self.logs is None and self.students is None:
+            return prior.loc[np.zeros(len(students), dtype=int)], 0
+        found = self._predictor.predict(self.logs, self.students, self.covariates)
+        row = pd.Index(found.student).get_indexer(students)
+        if len(found) and (row < 0).all():
+            raise RtiplanError("No student of the trial's tables is on the roster. Check the IDs.")
+        return pd.concat([found, prior]).iloc[row], len(found) - (row >= 0).sum()
+
+    def _information(self, found: pd.DataFrame) -> float:
+        """Return the precision that one response adds to eta."""
+        items, spread = self._predictor.items, self._predictor.eta_sd
+        if "difficulty" in items:
+            slope = np.asarray(items.get("slope", 1.0))
+            return float(item_information(items.difficulty.to_numpy(), slope, spread).mean())
+        logged = found[found.responses > 0]
+        return float(
+            (logged.eta_sd**-2 - spread**-2).clip(0).sum() / max(logged.responses.sum(), 1)
+        )

@@ -1,0 +1,152 @@
+"""Independent answers for the planner: its relaxation as a linear programme, and tiny exact DPs."""
+
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+from scipy.special import ndtr
+
+
+def transitions(chain):
+    """Return a matrix from (point, action) to the next period's points."""
+    nodes, actions, width = chain.nodes, chain.move.shape[1], chain.blur.shape[1]
+    block = np.repeat(np.arange(len(chain.period)), np.diff(chain.point_start))
+    move, target = chain.move[block].ravel(), chain.target.ravel()
+    offset = target - np.floor(target + 0.5)
+    square = np.maximum(chain.spline[move] + offset**2, np.abs(offset))
+    weights = np.column_stack([(square - offset) / 2, 1 - square, (square + offset) / 2])
+    node = (move * nodes + np.floor(target + 0.5).astype(int))[:, None] + [-1, 0, 1]
+    shape = (len(chain.reward) * actions, len(chain.spline) * nodes)
+    straddle = sparse.csr_array(
+        (weights.ravel(), (np.arange(shape[0]).repeat(3), node.ravel())), shape
+    )
+    mover = np.repeat(np.arange(len(chain.spline)), np.diff(chain.edge_start))
+    at, step = np.arange(nodes)[:, None], np.arange(width) - width // 2
+    entries = np.broadcast_arrays(
+        chain.chance[:, None, None] * chain.blur[mover, None],
+        mover[:, None, None] * nodes + at,
+        chain.point_start[chain.child, None, None] + np.clip(at + step, 0, nodes - 1),
+    )
+    value, row, column = (entry[entries[0] > 0] for entry in entries)
+    return straddle @ sparse.csr_array((value, (row, column)), (shape[1], len(chain.reward)))
+
+
+def relaxation(decision, students=None):
+    """Return linprog's arguments. A variable is a pool's students at a point and action."""
+    chain, problem = decision.process.chain, decision.problem
+    actions, size = problem.actions, problem.size
+    period = np.repeat(chain.period, np.diff(chain.point_start))
+    onward = transitions(chain)
+    students = np.arange(size) if students is None else np.array(students)
+    flows, supply, rewards, uses = [], [], [], []
+    for pool in range(decision.market.pools):
+        mass = np.zeros(len(period))
+        mass[decision.process.start[students[problem.pool[students] == pool]]] = 1
+        reached = mass.copy()
+        for _ in range(problem.periods):
+            reached += onward.T @ reached.repeat(actions)
+        points = np.flatnonzero(reached)
+        row, action = np.nonzero(chain.reward[points] > -1e20)
+        variable, each = points[row] * actions + action, np.arange(len(row))
+        leaving = sparse.csr_array((np.ones(len(row)), (row, each)), (len(points), len(row)))
+        flows.append(leaving - onward[variable][:, points].T)
+        supply.append(mass[points])
+        rewards.append(chain.reward.ravel()[variable])
+        resource = period[points[row]] * (actions - 1) + np.maximum(action - 1, 0)
+        shape = (problem.periods * (actions - 1), len(row))
+        uses.append(sparse.csr_array((1.0 * (action > 0), (resource, each)), shape))
+    return {
+        "c": -np.concatenate(rewards),
+        "A_eq": sparse.block_diag(flows, "csr"),
+        "b_eq": np.concatenate(supply),
+        "A_ub": decision.market.matrix @ sparse.block_diag(uses, "csr"),
+        "b_ub": decision.market.capacity,
+    }
+
+
+def solve_with_highs(decision, programme=None, **changes):
+    """Return the relaxation's optimum, in the objective's units, and the price of each row."""
+    result = linprog(**(programme or relaxation(decision)) | changes)
+    assert result.success, result.message
+    return -result.fun * decision.process.unit, -result.ineqlin.marginals
+
+
+class ExactClassroom:
+    """The joint optimum for a few students who are all tested at every decision.
+
+    The state is the money left and every student's expected year-end score without more support.
+    Its variances come from conditioning the dense normal of the model, and not from the filter.
+    """
+
+    def __init__(self, model, times, size, benchmark, objective, seats, costs=(), budget=0.0):
+        self.times, self.size = np.array(times), size
+        self.benchmark, self.objective = benchmark, objective
+        self.rates = model.obs_slope * np.array([0, model.treat_eff, model.tier3_eff or 0])
+        self.costs = np.array([0, *costs, 0, 0])[:3]
+        self.choices = [
+            np.array(actions)
+            for actions in product(range(len(seats) + 1), repeat=size)
+            if all(actions.count(tier + 1) <= limit for tier, limit in enumerate(seats))
+        ]
+        one, two = np.meshgrid(self.times, self.times)
+        shared = model.slope_corr * model.slope_std * (one + two) + model.slope_std**2 * one * two
+        true = model.obs_slope**2 * (1 + shared + model.var_innov * np.minimum(one, two))
+        seen = true + model.res_std**2 * np.eye(len(times))
+        tests = range(1, len(times))
+        self.weights = [np.linalg.solve(seen[:count, :count], true[:count, -1]) for count in tests]
+        self.variance = [true[-1, -1] - each @ true[: len(each), -1] for each in self.weights]
+        self.mean = model.obs_mean + model.obs_slope * model.slope_mu * self.times
+        self.grid = benchmark + model.obs_slope * np.arange(-3.6, 2.3, 0.13)
+        self.budget, self.tables = budget, {}
+
+    def state(self, scores, actions):
+        """Return the forecasts, from scores (tests, students) and the actions between them."""
+        added = self.rates[actions] * np.diff(self.times)[: len(actions), None]
+        added = np.vstack([np.zeros(self.size), np.cumsum(added, axis=0)])
+        surprise = scores - added - self.mean[: len(scores), None]
+        return self.mean[-1] + added[-1] + self.weights[len(actions)] @ surprise
+
+    def utility(self, forecast, period):
+        std = np.sqrt(self.variance[period])
+        z = (self.benchmark - forecast) / std
+        if self.objective == "proficiency":
+            return ndtr(-z)
+        return -std * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
+
+    def worths(self, period, axes, money):
+        """Yield each affordable choice, and its expected utility on the product of `axes`."""
+        years = self.times[period + 1] - self.times[period]
+        for choice in self.choices:
+            left = round(money - self.costs[choice].sum() * years, 9)
+            if left < -1e-8:
+                continue
+            moved = [
+                axis + rate * years for axis, rate in zip(axes, self.rates[choice], strict=True)
+            ]
+            if period == len(self.times) - 2:
+                yield choice, sum(self.utility(axis, period) for axis in np.ix_(*moved))
+                continue
+            value = self._table(period + 1, left)
+            revealed = self.variance[period] - self.variance[period + 1]
+            for axis in moved:
+                inside = np.clip(axis, self.grid[0], self.grid[-1])
+                weights = np.exp(-0.5 * (self.grid[:, None] - inside) ** 2 / revealed)
+                value = np.tensordot(value, weights / weights.sum(axis=0), (0, 0))
+            yield choice, value + sum(self.utility(axis, period) for axis in np.ix_(*moved))
+
+    def _table(self, period, money):
+        """The best gain over no more seats, on the grid."""
+        if (period, money) not in self.tables:
+            axes, best = [self.grid] * self.size, -np.inf
+            for _, value in self.worths(period, axes, money):
+                best = np.maximum(best, value)
+            none = sum(self.utility(axis, period) for axis in np.ix_(*axes))
+            self.tables[period, money] = best - none
+        return self.tables[period, money]
+
+    def gains(self, period, forecast, money):
+        """Return each affordable choice's gain over no more seats, if the best ones follow it."""
+        none = self.utility(forecast, period).sum()
+        found = self.worths(period, forecast[:, None], money)
+        return {tuple(choice): value.item() - none for choice, value in found}
