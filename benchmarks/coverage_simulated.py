@@ -1,79 +1,94 @@
-"""Bias and coverage of `estimate_effect` on simulated districts.
+"""Bias, coverage and width of `estimate_effect` on simulated districts.
 
-python benchmarks/coverage_simulated.py [replicates]
+python benchmarks/coverage_simulated.py [replicates [workers [word in a scenario's name ...]]]
 """
 
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import rtiplan as rp
+from estimation.workers import run_tasks
 
 EFFECT = 0.25  # SDs a year
+YARDSTICKS = 20  # the replicates on which `fit_growth` runs too
 
 
 def lottery(score, cohort, rng):
     return 1 + (rng.random(len(score)) < 0.2)
 
 
-def one_school(placement):
-    def build(model, times, rng):
-        return model.simulate(2000, times, placement, rng).scores
-
-    return build
+def one_school(placement, model, times, rng):
+    return model.simulate(2000, times, placement, rng).scores
 
 
-def small_schools(model, times, rng):
-    """Fifty schools of 40, each with its own intake and cut, and teachers who override."""
-    schools = []
-    for school in range(50):
-        own = replace(model, obs_mean=rng.normal(0, 0.3), slope_mu=rng.normal(0.8, 0.15))
-        rule = rp.CutScore(rng.uniform(0.1, 0.35), override=rng.choice([0, 0.5, 0.5]))
-        rows = own.simulate(40, times, rule, rng).scores
-        schools.append(rows.assign(school=school, student=f"{school}-" + rows.student))
-    return pd.concat(schools)
+def schools(count, differences, model, times, rng):
+    """Schools with their own cuts. A third keep to them; the rest have exact or noisy teachers."""
+    tables = []
+    for school in range(count):
+        intake, growth = differences * rng.normal(0, [0.3, 0.15])
+        own = replace(model, obs_mean=intake, slope_mu=model.slope_mu + growth)
+        rule = rp.CutScore(rng.uniform(0.1, 0.3), *[(0, 0), (0.5, 0), (0.5, 0.3)][school % 3])
+        rows = own.simulate(2000 // count, times, rule, rng).scores
+        tables.append(rows.assign(school=school, student=f"{school}-" + rows.student))
+    return pd.concat(tables)
 
 
+# Each has its builder, and the assignment that is right for `fit_growth`.
 SCENARIOS = {
-    "cut score": one_school(rp.CutScore()),
-    "override 0.5, exact teacher": one_school(rp.CutScore(override=0.5)),
-    "override 0.5, noisy teacher": one_school(rp.CutScore(override=0.5, teacher_noise=0.3)),
-    "teacher decides all": one_school(rp.CutScore(override=1)),
-    "lottery": one_school(lottery),
-    "50 small schools, mixed": small_schools,
+    "cut score": (partial(one_school, rp.CutScore()), "ignorable"),
+    "exact teacher": (partial(one_school, rp.CutScore(override=0.5)), "override"),
+    "noisy teacher": (partial(one_school, rp.CutScore(0.16, 0.5, 0.3)), "override"),
+    "10 mixed schools": (partial(schools, 10, 0), "override"),
+    "50 small, unlike schools": (partial(schools, 50, 1), "override"),
+    "lottery": (partial(one_school, lottery), "ignorable"),
+    "teacher decides all": (partial(one_school, rp.CutScore(override=1)), None),
 }
 
 
-def study(build, tests, replicates):
-    rows = []
-    for seed in range(replicates):
-        rng = np.random.default_rng([seed, tests])
-        model = rp.GrowthModel(obs_rel=rng.uniform(0.7, 0.95), treat_eff=EFFECT)
-        records = rp.read_records(build(model, np.arange(tests) / tests, rng))
-        try:
-            effect = rp.estimate_effect(records)
-        except rp.NotEstimableError:
-            continue
-        lower, upper = np.array(effect.interval()) / model.obs_slope
-        error = effect.mean / model.obs_slope - EFFECT
-        rows.append((error, lower < EFFECT < upper, upper - lower))
-    error, covered, width = np.array(rows).T
-    return {
-        "refused": replicates - len(rows),
-        "bias": error.mean(),
-        "its SE": error.std() / np.sqrt(len(rows)),
-        "coverage": covered.mean(),
-        "median width": np.median(width),
-    }
+def replicate(task):
+    scenario, tests, seed = task
+    build, assignment = SCENARIOS[scenario]
+    rng = np.random.default_rng([seed, tests, len(scenario)])
+    model = rp.GrowthModel(obs_rel=rng.uniform(0.7, 0.95), treat_eff=EFFECT)
+    records = rp.read_records(build(model, np.arange(tests) / tests, rng))
+    row = {"scenario": scenario, "tests": tests}
+    try:
+        effect = rp.estimate_effect(records)
+    except rp.NotEstimableError:
+        return row
+    lower, upper = np.array(effect.interval()) / model.obs_slope
+    row |= {"error": effect.mean / model.obs_slope - EFFECT, "width": upper - lower}
+    row["covers"] = float(lower < EFFECT < upper)
+    if assignment and seed < YARDSTICKS:
+        points = rp.fit_growth(records, assignment).draws["effect"]
+        row["ratio"] = np.ptp(effect.interval()) / np.ptp(np.quantile(points, [0.025, 0.975]))
+    return row
+
+
+def main(replicates=200, workers=None, *words):
+    names = [name for name in SCENARIOS if not words or any(word in name for word in words)]
+    tasks = [
+        (n, tests, seed) for n in names for tests in (3, 10) for seed in range(int(replicates))
+    ]
+    rows = pd.DataFrame(run_tasks(replicate, tasks, workers and int(workers), "Replicates"))
+    summary = (
+        rows.reindex(columns=["scenario", "tests", "error", "covers", "width", "ratio"])
+        .groupby(["scenario", "tests"], sort=False)
+        .agg(
+            estimated=("error", "count"),
+            bias=("error", "mean"),
+            its_se=("error", "sem"),
+            coverage=("covers", "mean"),
+            width=("width", "median"),
+            against_fit_growth=("ratio", "median"),
+        )
+    )
+    print(summary.round(3).to_string())
 
 
 if __name__ == "__main__":
-    replicates = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-    results = {
-        (name, tests): study(build, tests, replicates)
-        for name, build in SCENARIOS.items()
-        for tests in (3, 10)
-    }
-    print(pd.DataFrame(results).T.round(3).to_string())
+    main(*sys.argv[1:])

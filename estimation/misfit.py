@@ -11,6 +11,9 @@ TERMS = 10
 _REACH, _STEPS = 3.0, 240
 _SIZES = np.geomspace(3e-4, 3, 21)
 _SMOOTHNESS = (1.0, 1.5)  # how fast the terms shrink, where 1 is a cubic smoothing spline
+_NORMAL_ODDS = 0.05  # that a test's errors are normal, before they are seen
+_USUAL_DEPARTURE = np.array([0.3, 1.0])  # the SDs of their skew and excess kurtosis otherwise
+_RIGHT_IF_NORMAL = 0.85  # the probability of no misfit, given normal errors
 
 SIZES = np.repeat(_SIZES, len(_SMOOTHNESS))
 """The size, in SDs of proficiency, under each of the priors for the curves."""
@@ -33,17 +36,23 @@ def curve(x: Floats) -> Floats:
 def log_prior(*samples: Floats) -> Floats:
     """Weigh the priors by samples of errors that would be normal if the model were right.
 
-    Every order of magnitude is then as likely as the next. Skew or heavy tails show that the
-    model is wrong, however flat the curves look, and shift the weight towards large sizes.
+    Skew or heavy tails show that the model is wrong, however flat the curves look. Only errors
+    that are many and normal leave much weight on no misfit at all.
     """
-    statistic = 0.0  # Jarque and Bera's, with two degrees of freedom for each sample
+    log_odds = np.log(_NORMAL_ODDS)
     for errors in samples:
         if len(errors) and (variance := np.mean(squares := errors * errors)):
-            skew, tails = np.mean(squares * errors), np.mean(squares * squares)
-            statistic += (
-                len(errors) * (skew**2 / variance**3 + (tails / variance**2 - 3) ** 2 / 4) / 6
+            skew, tails = (
+                np.mean(squares * errors) / variance**1.5,
+                np.mean(squares**2) / variance**2,
             )
-    return 0.5 * expit(statistic / 2 - 3 * len(samples)) * np.log(SIZES)
+            departure, chance = np.array([skew, tails - 3]), np.array([6, 24]) / len(errors)
+            wide = chance + _USUAL_DEPARTURE**2
+            log_odds += 0.5 * np.sum(np.log(wide / chance) - departure**2 * (1 / chance - 1 / wide))
+    none = SIZES == SIZES[0]
+    if_normal = _RIGHT_IF_NORMAL * none / none.sum() + (1 - _RIGHT_IF_NORMAL) / len(SIZES)
+    if_not = np.sqrt(SIZES) / np.sqrt(SIZES).sum()
+    return np.log(expit(log_odds) * if_normal + expit(-log_odds) * if_not)
 
 
 def standing(score: Floats, observed: Floats, dose: Floats, windows: list[Ints]) -> Floats:
