@@ -8,15 +8,14 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Ints
+from estimation.arrays import Ints, starts
 
-# A row that holds several tests counts under the first of their fates.
 Fate = Literal[
-    "implausible",
     "used",
     "retest",
     "duplicate",
     "unmatched",
+    "implausible",
     "excluded",
     "no score",
     "other measure",
@@ -51,14 +50,28 @@ class Account:
     @cached_property
     def counts(self) -> pd.DataFrame:
         """The number of `rows` of each `file` and `fate`, and of `entries` in `Account.rows`."""
-        lines = self.rows.assign(fate=pd.Categorical(self.rows.fate, FATES))
-        once = lines.sort_values("fate", kind="stable").drop_duplicates(["file", "row"])
-        sizes = {
-            name: table.groupby(["file", "fate"], observed=True).size()
-            for name, table in (("entries", lines), ("rows", once))
-        }
-        counts = pd.DataFrame(sizes).fillna(0).astype(int).sort_index().reset_index()
-        return counts[["file", "fate", "rows", "entries"]].astype({"file": str, "fate": str})
+        rows = self.rows
+        file, number = rows.file.cat.codes.to_numpy(dtype=np.int64), rows.row.to_numpy()
+        fate = np.array([FATES.index(name) for name in rows.fate.cat.categories], dtype=np.int64)
+        fate = fate[rows.fate.cat.codes]
+        # A row with several tests counts once: as implausible if one is, or else as the best used.
+        opens = np.flatnonzero(starts(file) | starts(number))
+        worst = FATES.index("implausible")
+        of_row = np.minimum.reduceat(np.where(fate == worst, -1, fate), opens)
+        cells = pd.MultiIndex.from_product(
+            [rows.file.cat.categories, FATES], names=["file", "fate"]
+        )
+        counts = pd.DataFrame(
+            {
+                name: np.bincount(files * len(FATES) + fates, minlength=len(cells))
+                for name, files, fates in (
+                    ("rows", file[opens], np.where(of_row < 0, worst, of_row)),
+                    ("entries", file, fate),
+                )
+            },
+            cells,
+        )
+        return counts[counts.entries > 0].reset_index()
 
     def set_aside(self) -> pd.DataFrame:
         """Return the file, row and reason of everything that plays no part in the records."""

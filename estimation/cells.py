@@ -5,13 +5,14 @@ Each distinct value is parsed once. An empty cell stays empty; the caller says i
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Bools, Floats, Ints
+from estimation.arrays import Bools, Floats, Ints, starts
 from estimation.layouts.declaration import DateOrder
 from estimation.sheet import Column, Sheet, fold
 
@@ -48,7 +49,7 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 _CLOCK_TIME = re.compile(
     r"[t, ]+\d{1,2}:\d\d.*|^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)"
 )
-_PLAIN_NUMBERS = re.compile(r"[-\d.\0]*")
+_PLAIN_NUMBERS = re.compile(r"[-0-9.e\0]*")
 _EITHER_ORDER = re.compile(r"(\d\d?) (\d\d?) (\d\d|\d{4})")
 _FORMATS = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y", "%d %b %y", "%b %d %y")
 _SPREADSHEET_EPOCH = date(1899, 12, 30)
@@ -68,9 +69,14 @@ def is_no_score(text: str) -> bool:
 
 def categorical(column: Column) -> pd.Categorical:
     """Return text as labels in sorted order, with none for an empty cell."""
-    names = pd.Index(sorted(set(column.texts) - {""}), dtype=object)
-    codes = names.get_indexer(pd.Index(column.texts, dtype=object))
-    return pd.Categorical.from_codes(codes[column.codes], names)
+    texts = column.texts
+    order = np.array(sorted(range(len(texts)), key=texts.tolist().__getitem__), dtype=np.int64)
+    named = starts(texts[order]) & (texts[order] != "")
+    codes = np.empty_like(order)
+    codes[order] = np.cumsum(named) - 1
+    return pd.Categorical.from_codes(
+        codes[column.codes], pd.Index(texts[order][named], dtype=object)
+    )
 
 
 def student_ids(sheet: Sheet, column: str = "student") -> pd.Categorical:
@@ -107,7 +113,7 @@ def labels(cells: Column) -> pd.Categorical:
 
 def grade_label(text: str) -> str:
     """Spell a grade one way: `03`, `3rd`, `Three` and `Grade 3` are `3`, and `KG` is `K`."""
-    word = re.sub(r"^(grade|gr\.?|g(?=\d))[ _-]*|[ _-]*grade$", "", fold(text))
+    word = re.sub(r"^(grade|gr\.?|g(?=\d))[ _-]*|[ _-]*grade$", "", fold(text).rstrip("."))
     if number := re.fullmatch(r"(\d{1,9})([.,]0+|st|nd|rd|th)?", word):
         return str(int(number[1]))
     if re.fullmatch(r"0?k[gfn]?|kinder(garten)?", word):
@@ -125,7 +131,7 @@ def grades(sheet: Sheet) -> pd.Categorical:
 def tiers(sheet: Sheet) -> Ints:
     """Read tiers as 1, 2 or 3, with 0 for an empty cell."""
     cells = values(sheet, "tier")
-    words = [re.sub(r"^(tier|t(?![wh]))[ _-]*|[.,]0+$", "", text) for text in cells.texts]
+    words = [re.sub(r"^(tier|t(?![wh]))[ _-]*|[.,]0*$", "", text) for text in cells.texts]
     words = [_NUMBER_WORDS.get(word, word) for word in words]
     tier = np.array([_TIERS.get(word, -1) if word else 0 for word in words], dtype=np.int64)
     tier = tier[cells.codes]
@@ -160,7 +166,11 @@ def numbers(sheet: Sheet, column: str, yes_or_no: bool = False) -> Floats:
 def holds_numbers(cells: Column) -> bool:
     """Say whether every cell is a number or a code for none."""
     texts = [text for text in cells.texts if not is_no_score(text)]
-    return all(_NUMBER.fullmatch(re.sub("[.,]", "", _bare(t))) for t in texts)
+    spellings = (_NUMBER, _COMMA_GROUPS, _POINT_GROUPS)
+    return all(
+        any(each.fullmatch(text) for each in spellings) or _NUMBER.fullmatch(text.replace(",", "."))
+        for text in map(_bare, texts)
+    )
 
 
 def _bare(text: str) -> str:
@@ -170,8 +180,10 @@ def _bare(text: str) -> str:
 def _numbers(sheet: Sheet, column: str, cells: Column) -> Floats:
     """Return the number of each distinct value, with infinity for text that is none."""
     texts = list(cells.texts)
-    if not _PLAIN_NUMBERS.fullmatch("\0".join(texts)):
-        texts = [t if _NUMBER.fullmatch(t) else "" if is_no_score(t) else _bare(t) for t in texts]
+    if _PLAIN_NUMBERS.fullmatch("\0".join(texts)) and not _only_thousands_are_marked(texts):
+        with suppress(ValueError):
+            return np.where(cells.texts == "", "nan", cells.texts).astype(float)
+    texts = [t if _NUMBER.fullmatch(t) else "" if is_no_score(t) else _bare(t) for t in texts]
     if _only_thousands_are_marked(texts):
         texts = [text.replace(",", "").replace(".", "") for text in texts]
     elif any("," in text for text in texts):

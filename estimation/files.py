@@ -1,5 +1,6 @@
 """A CSV file, a workbook or a DataFrame as grids of cells, within the limits on size."""
 
+import codecs
 import csv
 import io
 import os
@@ -92,7 +93,8 @@ def as_utf8(name: str, data: bytes) -> bytes:
     decoded = charset_normalizer.from_bytes(
         data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
     ).best()
-    text = str(decoded).lstrip("\ufeff").encode()
+    text = data if decoded and decoded.encoding in ("ascii", "utf_8") else str(decoded).encode()
+    text = text.removeprefix(codecs.BOM_UTF8)
     if decoded is None or b"\0" in text:
         raise RecordsError(f"{name} is not text or a workbook. Save it as CSV (UTF-8) or .xlsx.")
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
@@ -236,7 +238,7 @@ class _Text:
                 names=range(width + 1),
                 index_col=False,
                 usecols=positions,
-                dtype=object,
+                dtype=object,  # "category" is quicker, but would take 007 for 7
                 na_filter=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,

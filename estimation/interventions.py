@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from estimation.spells import Spells
 from estimation.timing import times_in_years
 
 _MOST_MINUTES = 2400  # a whole school week
+_UNIT = re.compile(r"(?<=\d) ?(x|min(ute)?s?\.?|days?|times)$", re.IGNORECASE)
 _AREAS = {
     "reading": r"read|liter|\bela\b|english|language|phon|fluency|dibels|orf\b|compre|vocab",
     "maths": r"math|numer|algebra",
@@ -141,7 +143,8 @@ def _spell_times(sheet: Sheet, clock: Clock, date_order: DateOrder | None) -> tu
 def _weekly_minutes(sheet: Sheet) -> Floats:
     """Read minutes a week, or multiply them out from the sessions."""
     weekly, sessions, each = (
-        cells.numbers(sheet, name) for name in ("minutes", "sessions", "session_minutes")
+        cells.numbers(sheet.changed(name, partial(_UNIT.sub, "")), name)
+        for name in ("minutes", "sessions", "session_minutes")
     )
     # A bare `minutes` beside a count of sessions is the length of one.
     bare = sheet.of_parts(lambda part: fold(part.titles.get("minutes", "")) == "minutes")

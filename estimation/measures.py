@@ -73,14 +73,14 @@ def _name_rows(sheet: Sheet) -> tuple[Column, list[_Measure]]:
     subject, own, product = sheet["subject"], sheet["measure"], part.layout.product
     codes, pairs = pd.factorize(subject.codes * len(own.values) + own.codes)
     scored = np.bincount(codes, ~sheet["score"].where(cells.is_no_score), len(pairs)) > 0
-    measures = []
+    measures, preferred = [], fold(part.layout.prefer)
     for area, test in zip(
         subject.texts[pairs // len(own.values)], own.texts[pairs % len(own.values)], strict=True
     ):
         name = test if fold(area) in fold(test) else f"{area}: {test}".removesuffix(": ")
         short = (name, test, area, part.titles["score"])
-        full = f"{product} {name}".strip()
-        measures.append(_Measure(full, short, product, bool(test) and test == part.layout.prefer))
+        full = name and f"{product} {name}".strip()
+        measures.append(_Measure(full, short, product, bool(test) and fold(test) == preferred))
     names = Column(codes, np.array([each.name for each in measures], dtype=object))
     return names, [each for each, any_ in zip(measures, scored, strict=True) if any_ and each.name]
 

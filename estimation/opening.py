@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from estimation import files
@@ -27,13 +28,13 @@ class Opener:
     def __init__(self, layouts: Sequence[LayoutSource], subgroups: Sequence[str]) -> None:
         self.inputs: list[Input] = []
         self.entries: list[Entry] = []
-        self.notes: list[str] = []
         self.unread: dict[str, list[str]] = {}  # by file, the titles of the columns passed over
         self._subgroups = [tidy(title) for title in subgroups]
         self._own = [self._load_layout(layout) for layout in layouts]
         self._shortfalls: dict[Layout, str] = {}
         self._fitted: set[Layout] = set()
         self._subgroups_found: set[str] = set()
+        self._passed_over: list[str] = []
         self._rows = 0
 
     def open(
@@ -50,13 +51,15 @@ class Opener:
         together = paths[0].name if len(paths) == 1 else "The input"
         files.check_size(together, size=sum(map(files.file_size, paths)))
         sheets = []
+        taken: set[str] = set()
         for source in sources:
             if isinstance(source, pd.DataFrame):
-                origin, content = Input(roles[0], self._new_name(f"the {roles[0]} table")), source
+                origin, content = Input(roles[0], _new_name(f"the {roles[0]} table", taken)), source
             else:
                 name = Path(source).name
                 name = str(source) if sum(path.name == name for path in paths) > 1 else name
-                origin, content = self._read(roles[0], self._new_name(name), Path(source))
+                origin, content = self._read(roles[0], _new_name(name, taken), Path(source))
+            taken.add(origin.name)
             opened = self._open_grids(origin.name, content, roles, worksheet, other_ids)
             layout = opened[0].parts[0].layout
             self.inputs.append(origin._replace(role=layout.holds, layout=layout.name))
@@ -76,10 +79,10 @@ class Opener:
                 f"The columns not read are: {some_titles(others)}."
             )
 
-    def _new_name(self, name: str) -> str:
-        taken = {each.name for each in self.inputs}
-        names = (name if copy == 1 else f"{name} ({copy})" for copy in range(1, len(taken) + 2))
-        return next(each for each in names if each not in taken)
+    @property
+    def notes(self) -> list[str]:
+        unused = [name for name in self._passed_over if name not in self.unread]
+        return [f"{name} was not read, as its columns fit no layout." for name in unused]
 
     @staticmethod
     def _read(role: str, name: str, path: Path) -> tuple[Input, bytes]:
@@ -108,16 +111,13 @@ class Opener:
         sheets, misfits = [], []
         for grid in files.grids(name, content, worksheet):
             if fit := self._recognise(grid, roles):
+                grid.name = _new_name(grid.name, self.unread)
                 sheets += self._load(grid, *fit, other_ids)
             else:
                 misfits.append(self._misfit(grid, roles[0]))
         if not sheets:
             raise RecordsError(max(misfits)[2])
-        self.notes += [
-            f"{grid_name} was not read for {roles[0]}, as its columns fit no layout."
-            for titles_known, grid_name, _ in misfits
-            if titles_known >= 0
-        ]
+        self._passed_over += [grid_name for known, grid_name, _ in misfits if known >= 0]
         return sheets
 
     def _recognise(
@@ -190,12 +190,14 @@ class Opener:
         self.unread[grid.name] = body.unread
         self._subgroups_found |= body.asked.keys()
         sheets = body.sheets(other_ids)
-        empty, repeated = body.blank_rows()
-        self.entries += [
-            sheets[0].account(empty, "blank", "empty row"),
-            sheets[0].account(repeated, "blank", "repeated header"),
-        ]
-        return [sheet.keep(~(empty | repeated)) for sheet in sheets]
+        blank = body.blank_rows()
+        self.entries += [sheets[0].account(rows, "blank", kind) for kind, rows in blank.items()]
+        return [sheet.keep(~np.any(list(blank.values()), axis=0)) for sheet in sheets]
+
+
+def _new_name(name: str, taken: Collection[str]) -> str:
+    names = (name if copy == 1 else f"{name} ({copy})" for copy in range(1, len(taken) + 2))
+    return next(each for each in names if each not in taken)
 
 
 def some_titles(titles: Sequence[str], most: int = 40) -> str:

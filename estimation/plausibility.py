@@ -17,12 +17,11 @@ _THIN, _NOT_THICK = 0.07, 0.12
 
 def implausible_scores(sheet: Sheet, table: pd.DataFrame, first: Bools) -> Bools:
     """Mark scores outside their layout's range or, if it has none, unlike the other scores."""
+    if not any(part.layout.score_range for part in sheet.parts):
+        return _unlike_the_rest(table, first)
     low, high = sheet.of_parts(lambda part: part.layout.score_range or (np.nan, np.nan)).T
     score = table.score.to_numpy()
-    outside = (score < low) | (score > high)
-    if not np.isnan(low).any():
-        return outside
-    return outside | (np.isnan(low) & _unlike_the_rest(table, first))
+    return (score < low) | (score > high) | (np.isnan(low) & _unlike_the_rest(table, first))
 
 
 def _unlike_the_rest(table: pd.DataFrame, first: Bools) -> Bools:
@@ -94,5 +93,7 @@ def _middle_and_spread(score: Floats, cell: np.ndarray, least: int) -> tuple[Flo
 def _mean_of_others(values: Floats, counted: Bools, student: Ints) -> Floats:
     """Return the mean of each student's other tests that are counted; NaN if there are none."""
     own = np.where(counted, values, 0)
-    others = np.bincount(student, counted)[student] - counted
-    return (np.bincount(student, own)[student] - own) / np.where(others > 0, others, np.nan)
+    others = np.bincount(student, counted)[student]
+    others -= counted
+    others[others == 0] = np.nan
+    return (np.bincount(student, own)[student] - own) / others

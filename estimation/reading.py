@@ -178,6 +178,13 @@ class _Builder:
         """Number the windows, set aside scores that cannot be real, and account for the rest."""
         sheet, table, first = self.sheet, self.table, self.first
         label = table.window.cat.codes.to_numpy() if "window" in table else None
+        vendor = any(part.layout.product for part in sheet.parts)
+        if (
+            label is not None
+            and vendor
+            and np.mean((label < 0) & (table.dose + table.dose3 == 0)) > 0.1
+        ):
+            label = None  # a vendor names no window for a school that tests outside its dates
         if label is not None and not labels_are_rounds(table, first, label):
             label = None
             self.notes.append(

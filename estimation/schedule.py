@@ -15,7 +15,7 @@ from estimation.arrays import (
     running_sum,
     starts,
 )
-from estimation.clock import WEEK, Clock
+from estimation.clock import DAYS_PER_YEAR, WEEK, Clock
 
 _PAUSE = 3 * WEEK  # a longer stretch without tests separates two windows
 
@@ -30,7 +30,8 @@ def find_windows(table: pd.DataFrame, first: Bools, label: Ints | None) -> tuple
     student, time = np.cumsum(first), table.time.to_numpy()
     scored = table.score.notna().to_numpy()
     seated, ever_seated = _seated_before(table, first)
-    unmoved = seated == ((table.dose + table.dose3).to_numpy() > 0)
+    dosed, placed = (table.dose + table.dose3).to_numpy() > 0, table.tier.to_numpy() > 1
+    unmoved = placed == previous(placed, first)
     school = table.school.cat.codes.to_numpy()
     window, rounds = np.full((2, len(table)), -1)
     centres: list[float] = []
@@ -51,7 +52,7 @@ def find_windows(table: pd.DataFrame, first: Bools, label: Ints | None) -> tuple
         for members in group_rows(local):
             members = chosen = rows[members]
             if not starts(student[members]).all():
-                columns = (time, school, student, seated, unmoved)
+                columns = (time, school, student, seated, dosed, unmoved)
                 chosen = members[_screenings(*(column[members] for column in columns))]
             if len(chosen) >= students / 2 or seated[chosen].mean() < 0.8:
                 window[chosen] = rounds[members] = len(centres)
@@ -84,19 +85,30 @@ def _seated_before(table: pd.DataFrame, first: Bools) -> tuple[Bools, Bools]:
     return seated, np.bincount(student, seated)[student] > 0
 
 
-def _screenings(time: Floats, school: Ints, student: Ints, seated: Bools, unmoved: Bools) -> Ints:
+def _screenings(
+    time: Floats, school: Ints, student: Ints, seated: Bools, dosed: Bools, unmoved: Bools
+) -> Ints:
     """Pick each student's screening from among the monitoring tests and retests of one window.
 
-    It falls on the days when unseated classmates were tested, and is where tiers change.
+    It falls on a day when unseated classmates were tested, and is where tiers change. A seated
+    student with no test in their days missed it.
     """
-    regular = pd.Series(np.where(seated & ~seated.all(), np.nan, time))
-    opens, centre, closes = (
-        regular.groupby(school).transform("quantile", share).fillna(regular.quantile(share))
-        for share in (0.02, 0.5, 0.98)
-    )
-    outside = (time < opens - WEEK / 2) | (time > closes + WEEK / 2)
-    order = np.lexsort((np.abs(time - centre), unmoved, seated, outside, student))
-    return order[starts(student[order])]
+    unseated = np.bincount(student, seated | dosed)[student] == 0
+    if not unseated.any():
+        unseated = ~seated | seated.all()
+    regular = pd.Series(np.where(unseated, time, np.nan))
+    shares = [0.02, 0.5, 0.98]
+    by_school = regular.groupby(school).quantile(shares).unstack().fillna(regular.quantile(shares))
+    opens, centre, closes = by_school.loc[school].to_numpy().T
+    beyond = np.maximum(np.maximum(opens - time, time - closes), 0)
+    day = group_ids(school, np.round(time * DAYS_PER_YEAR))
+    company = np.where(unseated, 1, group_means(unseated, day)[day])
+    outside = (beyond > WEEK / 2) & (unseated | (company < 0.5))
+    order = np.lexsort((np.abs(time - centre), -company, unmoved, seated, outside, student))
+    best = order[starts(student[order])]
+    # A make-up test comes alone, and a probe as one of a series.
+    probe = seated & ~unseated & (np.bincount(student)[student] > 2)
+    return best[~(outside & probe & unmoved)[best]]
 
 
 def labels_are_rounds(table: pd.DataFrame, first: Bools, label: Ints) -> bool:
@@ -109,10 +121,10 @@ def labels_are_rounds(table: pd.DataFrame, first: Bools, label: Ints) -> bool:
 
 def _infer_centres(time: Floats, student: Ints) -> Floats:
     """Find the middle of each round of testing, from students on the regular schedule."""
-    distinct = np.unique(time)
+    distinct = np.sort(pd.unique(time))
     spell = np.searchsorted(distinct[1:][np.diff(distinct) > _PAUSE], time, side="right")
     rounds = group_rows(spell)
-    largest = max(len(np.unique(student[rows])) for rows in rounds)
+    largest = max(starts(student[rows]).sum() for rows in rounds)
     centres = []
     for rows in rounds:
         first = starts(student[rows])

@@ -17,6 +17,8 @@ from estimation.sheet import Sheet
 from estimation.terms import parse_term
 from estimation.timing import Calendar, read_times
 
+_OF_A_TEST = {"score", "date", "time", "tier", "dose"}
+
 
 class Scores(NamedTuple):
     sheet: Sheet  # its rows match the table's
@@ -37,7 +39,7 @@ def read_scores(sheets: list[Sheet], measure: str | None, calendar: Calendar) ->
     entries = _rows_with_no_test(sheets, chosen, "other measure", "another measure")
     sheets = [sheet.keep(rows) for sheet, rows in zip(sheets, chosen, strict=True) if rows.any()]
     # A wide row has columns for terms that the student was not there for, or that are to come.
-    present = [_filled(sheet, "score", "tier", "dose") | _is_booked(sheet) for sheet in sheets]
+    present = [_filled(sheet, *_OF_A_TEST & sheet.parts[0].titles.keys()) for sheet in sheets]
     entries += _rows_with_no_test(sheets, present, "no score", "no score")
     if not any(rows.any() for rows in present):
         sheets[0].fail(~present[0], "score", "no row has a score", "Fill in the scores.")
@@ -93,11 +95,6 @@ def _filled(sheet: Sheet, *columns: str) -> Bools:
         if column in sheet and not filled.all():
             filled |= sheet.columns[column].filled[sheet.rows]
     return filled
-
-
-def _is_booked(sheet: Sheet) -> Bools:
-    """Mark the tests that have a date or time of their own, and not just their layout's."""
-    return _filled(sheet, *{"date", "time"} & sheet.parts[0].titles.keys())
 
 
 def _rows_with_no_test(

@@ -46,7 +46,9 @@ class Column(NamedTuple):
     def of(cls, cells: pd.Series) -> "Column":
         if cells.dtype.kind == "M":
             cells = cells.dt.tz_localize(None).dt.normalize()
-        codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+        codes, distinct = pd.factorize(cells)
+        if (codes < 0).any():  # asking for this at the outset would take twice as long
+            codes, distinct = pd.factorize(cells, use_na_sentinel=False)
         if cells.dtype.kind == "f":
             return cls(codes, distinct.to_numpy(dtype=float, na_value=np.nan))
         values = distinct.to_numpy(dtype=object)
@@ -170,6 +172,12 @@ class Sheet:
     def keep(self, rows: np.ndarray) -> "Sheet":
         """Return the sheet with only these rows, given as a mask or as positions in order."""
         return replace(self, rows=self.rows[rows])
+
+    def changed(self, column: str, change: Callable[[str], str]) -> "Sheet":
+        """Return the sheet with the text of one column rewritten, if it has the column."""
+        if column not in self:
+            return self
+        return replace(self, columns={**self.columns, column: self.columns[column].map(change)})
 
     def of_parts(self, setting: Callable[[Part], object]) -> np.ndarray:
         """Return for each row what its part says."""

@@ -1,7 +1,7 @@
 """Who the students are: matching IDs between files, a list of students, and subgroups."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -29,27 +29,25 @@ def _is_padded(ids: Column) -> bool:
     return any(text.startswith("0") and text.isdigit() for text in ids.texts if text != "0")
 
 
-def _padded_like(ids: Column, known: Sequence[str]) -> Column:
-    """Put back the leading zeros that a spreadsheet strips, where only one known ID fits."""
-    if _is_padded(ids):
-        return ids
+def _padding(known: Iterable[str]) -> Callable[[str], str]:
+    """Return what puts back the leading zeros that a spreadsheet strips, if one known ID fits."""
     padded = pd.Series([text for text in known if text.isdigit()], dtype=object)
     padded = padded.set_axis([text.lstrip("0") for text in padded])
     full = padded[~padded.index.duplicated(keep=False)].to_dict()
-    return ids.map(lambda text: full.get(text.removesuffix(".0"), text))
+    return lambda text: full.get(text.removesuffix(".0"), text)
 
 
 def restore_zeros(sheets: list[Sheet]) -> list[Sheet]:
     """Spell IDs alike in files of scores, some of which have been through a spreadsheet."""
     if len({sheet.name for sheet in sheets}) == 1:
         return sheets
-    columns = [sheet.columns["student"] for sheet in sheets]
-    known = sorted({text for ids in columns if _is_padded(ids) for text in ids.texts})
-    if not known:
+    padded = [_is_padded(sheet["student"]) for sheet in sheets]
+    if all(padded) or not any(padded):
         return sheets
+    pad = _padding({text for sheet in compress(sheets, padded) for text in sheet["student"].texts})
     return [
-        replace(sheet, columns={**sheet.columns, "student": _padded_like(ids, known)})
-        for sheet, ids in zip(sheets, columns, strict=True)
+        sheet if whole else sheet.changed("student", pad)
+        for sheet, whole in zip(sheets, padded, strict=True)
     ]
 
 
@@ -69,12 +67,12 @@ def match_students(sheet: Sheet, scores: Sheet, student: pd.Categorical) -> Ints
                 pairs.owner.to_numpy(np.int64), pd.Index(other.texts[pairs.id], object)
             )
             kinds.append(kind[~kind.index.duplicated(keep=False)])
-    matches = []
-    for kind in kinds:
-        spelled = (
-            ids if pd.Index(ids.texts).isin(kind.index).all() else _padded_like(ids, kind.index)
-        )
-        matches.append(kind.reindex(spelled.texts, fill_value=-1).to_numpy()[ids.codes])
+    stripped = not _is_padded(ids)
+    spellings = (ids.map(_padding(kind.index)) if stripped else ids for kind in kinds)
+    matches = [
+        kind.reindex(spelled.texts, fill_value=-1).to_numpy()[ids.codes]
+        for kind, spelled in zip(kinds, spellings, strict=True)
+    ]
     best = int(np.argmax([(owner >= 0).sum() for owner in matches]))
     owner = matches[best]
     if (owner < 0).any():

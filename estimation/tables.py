@@ -9,6 +9,7 @@ import pandas as pd
 from estimation import cells, files
 from estimation.errors import RecordsError
 from estimation.files import Grid, Header, Source
+from estimation.layouts.body import TOTALS
 from estimation.layouts.declaration import Layout, builtin_layouts, listed
 from estimation.layouts.matching import Titled
 from estimation.opening import some_titles
@@ -53,6 +54,10 @@ def read_table(
         filled |= column.filled
         own |= (column.values != titles[name])[column.codes]
     sheet = sheet.keep(filled & own)
+    for name in list(columns)[:1]:
+        totals = sheet.keep(np.arange(len(sheet))[-1:])
+        cure = "Delete the row."
+        totals.reject(totals[name].where(TOTALS.fullmatch), name, "{value} starts a summary", cure)
     typed = {}
     for at, name in names.items():
         labels = name in text or isinstance(body[at].dtype, pd.CategoricalDtype)

@@ -40,9 +40,11 @@ def parse_term(label: str) -> Term:
         if single := _SINGLE.search(text):
             lone_year, text = int(single[0]), text.replace(single[0], " ")
     text = " ".join(re.sub(r"\bsy\b|_", " ", text).split())
-    bare = re.sub(r"\(.*\)|benchmark|screening$|term|window", "", text).strip(" -:,/")
+    bare = re.sub(r"\(.*\)|benchmark|screening$|term|window", "", text).strip(" -:,./")
     seasons = (name for name, words in _SEASONS.items() if re.fullmatch(words, bare))
-    return Term(next(seasons, "" if _MONITORING.fullmatch(text) else text), school_year, lone_year)
+    # In a label such as `Weeks 10-11`, what looks like a year tells one round from the next.
+    other = text if text and _SINGLE.search(label) else fold(label)
+    return Term(next(seasons, "" if _MONITORING.fullmatch(text) else other), school_year, lone_year)
 
 
 def year_in_name(file: str) -> int | None:

@@ -46,7 +46,7 @@ def school_years(sheet: Sheet, calendar: Calendar) -> tuple[Floats, Floats]:
         parsed = np.array([terms.parse_term(text)[1:] for text in labels.texts], dtype=float)
         years = np.where(np.isnan(years), parsed.reshape(-1, 2)[labels.codes].T, years)
     given = sheet.of_parts(
-        lambda part: terms.year_in_name(part.file) or calendar.school_year or np.nan
+        lambda part: calendar.school_year or terms.year_in_name(part.file) or np.nan
     )
     return np.where(np.isnan(years[0]), given, years[0]), years[1]
 

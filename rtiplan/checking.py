@@ -11,36 +11,44 @@ from estimation.clock import Clock
 from estimation.records import Records
 
 FILES = ("rows.csv", "counts.csv", "records.csv")
+_SELF_EVIDENT = ("duplicate", "no score", "implausible score", "another measure")
 _RUNS_SHOWN, _WINDOWS_SHOWN = 12, 30
 
 
 def describe(records: Records, show_all: bool = False) -> str:
     """Say what became of each file's rows, and what the records hold. No student is named."""
     account = records.account
-    sections = []
-    for file, counts in account.counts.groupby("file", sort=False):
-        layouts = (
-            each.layout for each in records.inputs if each.name in (file, file.split(" [")[0])
-        )
-        lines = [f"{file} (layout {next(layouts, None)}): {counts.rows.sum():,} rows"]
-        if wide := (counts.entries != counts.rows).any():
-            lines[0] += ". A row with several tests counts once, under the first of their fates."
-        rows = account.rows[account.rows.file == file]
-        for fate, count, entries in counts[["fate", "rows", "entries"]].itertuples(index=False):
-            lines.append(f"  {count:>9,} {fate}" + f" ({entries:,} tests)" * bool(wide))
-            for reason, these in rows[rows.fate == fate].groupby("reason", observed=True):
-                where = "" if fate == "used" else f": {_runs(these.row.to_numpy(), show_all)}"
-                said = f"{reason} ({len(these):,}){where}"
-                lines.append(
-                    textwrap.fill(said, 100, initial_indent=" " * 14, subsequent_indent=" " * 16)
-                )
-        sections.append("\n".join(lines))
+    sections = [
+        _describe_file(records, file, counts, show_all)
+        for file, counts in account.counts.groupby("file", sort=False)
+    ]
     totals = account.counts.groupby("fate").rows.sum()
     terms = " + ".join(f"{totals[fate]:,} {fate}" for fate in FATES if totals.get(fate))
     sections.append(textwrap.fill(f"In all: {totals.sum():,} rows = {terms}.", 100))
     sections.append(_summary(records, show_all))
     sections += [textwrap.fill(f"Note: {note}", 100) for note in records.notes]
     return "\n\n".join(sections)
+
+
+def _describe_file(records: Records, file: str, counts: pd.DataFrame, show_all: bool) -> str:
+    layouts = [each.layout for each in records.inputs if each.layout and file.startswith(each.name)]
+    layout = f" (layout {layouts[0]})" if len(set(layouts)) == 1 else ""
+    lines = [f"{file}{layout}: {counts.rows.sum():,} rows"]
+    if wide := bool((counts.entries != counts.rows).any()):
+        lines[0] += ", some with several tests"
+    rows = records.account.rows[records.account.rows.file == file]
+    for fate, count, entries in counts[["fate", "rows", "entries"]].itertuples(index=False):
+        reasons = rows.row[rows.fate == fate].groupby(rows.reason, observed=True)
+        line = f"{count:>11,} {fate}" + f" ({entries:,} test{'s' * (entries != 1)})" * wide
+        details = []
+        for reason, numbers in reasons:
+            where = "" if fate == "used" else f": {_runs(numbers.to_numpy(), show_all)}"
+            if reasons.ngroups == 1 and reason in _SELF_EVIDENT:
+                line += where
+            else:
+                details.append(f"{' ' * 14}{reason} ({len(numbers):,}){where}")
+        lines += [textwrap.fill(text, 100, subsequent_indent=" " * 16) for text in (line, *details)]
+    return "\n".join(lines)
 
 
 def _runs(rows: np.ndarray, show_all: bool) -> str:

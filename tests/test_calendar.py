@@ -76,3 +76,11 @@ def test_untested_students_and_schools_are_told_apart_from_leavers(district):
     notes = " ".join(rp.plan(MODEL, rp.read_records(district), 10, 120).notes)
     assert "not on the roster: 230. Of these, 30 were" in notes
     assert "no roster, for: Elm." in notes
+
+
+def test_with_no_grades_a_last_round_at_time_1_closes_the_year_unless_a_new_class_sits_it():
+    scores = MODEL.simulate(100, [0, 0.5, 1.0]).scores
+    assert not rp.read_records(scores).table.year.any()
+    newcomers = scores[scores.time == 1].assign(student=lambda rows: "new" + rows.student)
+    table = rp.read_records(pd.concat([scores, newcomers])).table
+    assert list(table.year) == list(table.time // 1)

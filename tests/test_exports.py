@@ -295,9 +295,9 @@ def test_gaps_in_an_export(export, truth):
     assert "State ID 90001" in set(records.table.student)
     assert records.clock.spell(records.table.time[0]) == "2023-09-14"
     assert records.account.counts[["fate", "rows", "entries"]].to_numpy().tolist() == [
-        ["implausible", 1, 1],
         ["used", 57, 173],
         ["unmatched", 1, 3],
+        ["implausible", 1, 1],
         ["no score", 1, 1],
     ]
     (flagged,) = records.account.rows.query("fate == 'implausible'").itertuples()
@@ -327,6 +327,12 @@ def test_star_races_and_deactivated_tests(export, truth):
     assert_same(records, plain(truth))
     assert records.set_aside.reason.tolist() == ["AssessmentStatus is Deactivated"]
     assert records.subgroups.Race.value_counts().to_dict() == {"Two or more": 40, "White": 20}
+
+
+def test_a_school_that_tests_outside_stars_windows_is_still_screened(export, truth):
+    names = np.where(truth.school == "Elm", "", SEASONS[truth.term])
+    path = export("star_reading", star(truth) | {"ScreeningPeriodWindowName": names})
+    assert_same(rp.read_records(path), plain(truth))
 
 
 def test_an_export_is_analysed_from_the_command_line(export, truth, tmp_path):

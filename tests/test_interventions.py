@@ -109,3 +109,68 @@ def test_short_or_late_spells_with_monitoring_are_placements(lag, length):
     assert rp.estimate_effect(monitored).interval() == pytest.approx(
         rp.estimate_effect(plain).interval(), abs=0.01
     )
+
+
+def days_of(records, column="dose"):
+    return list((records.table[column] * 365.25).round(2))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "student,start,end,tier,Minutes/Week\n01,2024-09-10,,2,60\n02,2024-09-10,ongoing,2,180\n",
+        "Student ID;Entry Date;Exit Date;Tier;Minutes;Days per week\n"
+        "1;Sep 10, 2024;12/31/9999;Tier II;20 min;3x\n2;Tuesday, September 10th, 2024;;two;45;4\n",
+    ],
+)
+def test_minutes_scale_the_dose_about_their_mean(write, text):
+    sources = write(SCORES), write(text, "groups.csv")
+    assert days_of(rp.read_records(*sources)) == [63, 0, 189, 0]
+    assert days_of(rp.read_records(*sources, full_minutes=60)) == [126, 0, 378, 0]
+
+
+def test_overlapping_spells_count_once_at_the_more_minutes(write):
+    rows = "01,2024-09-10,2024-09-30,2,60\n01,2024-09-20,2024-10-10,2,120\n"
+    rows += "01,2024-10-05,2024-10-15,3,\n"
+    spells = write("student,start,end,tier,minutes\n" + rows, "groups.csv")
+    records = rp.read_records(write(SCORES), spells, full_minutes=60)
+    assert (days_of(records)[0], days_of(records, "dose3")[0]) == (10 + 15 * 2, 10)
+
+
+def test_a_student_who_changes_school_keeps_their_history_and_leaves_the_open_spell():
+    days = pd.to_datetime(["2024-09-10", "2024-12-19", "2025-03-29"])
+    scores = pd.DataFrame({"student": list("aaabbb"), "date": [*days, *days], "score": 50.0})
+    scores["school"] = ["Oak", "Elm", "Elm", "Oak", "Oak", "Oak"]
+    spells = pd.DataFrame({"student": list("ab"), "start": days[0], "end": None, "tier": 2})
+    records = rp.read_records(scores, spells.assign(school="OAK"))
+    assert days_of(records) == [50, 0, 0, 100, 100, 0]
+    assert days_of(rp.read_records(scores, spells)) == [100, 100, 0] * 2
+    roster = rp.plan(rp.GrowthModel(obs_mean=50), records, 1, 60).roster
+    assert list(roster.school) == ["Elm", "Oak"]
+
+    listed_twice = pd.concat([scores, scores[1:2].assign(school="Ash")])
+    assert rp.read_records(listed_twice).table.equals(rp.read_records(scores).table)
+
+
+def test_support_in_another_subject_is_no_dose(write):
+    rows = "01,2024-09-10,,2,ELA\n02,2024-09-10,,2,Math\n"
+    spells = write("student,start,end,tier,subject\n" + rows, "groups.csv")
+    with pytest.raises(rp.RecordsError, match=r"ela, math.*--subject"):
+        rp.read_records(write(SCORES), spells)
+    assert days_of(rp.read_records(write(SCORES), spells, subjects="math")) == [0, 0, 126, 0]
+    named = rp.read_records(write(SCORES), spells, layout={"values": {"measure": "Oral reading"}})
+    assert days_of(named) == [126, 0, 0, 0]
+    assert named.set_aside.to_numpy().tolist() == [["groups.csv", 3, "another subject"]]
+
+
+def test_a_layout_for_the_spells(write):
+    spells = write("Pupil,In,Out\n01,2024-09-10,2024-09-20\n", "groups.csv")
+    layout = {"columns": {"student": "Pupil", "start": "In", "end": "Out"}, "values": {"tier": 2}}
+    assert days_of(rp.read_records(write(SCORES), spells, layout=layout)) == [10, 0, 0, 0]
+
+
+def test_a_spell_that_was_never_closed_is_pointed_out():
+    days = ["2023-09-10", "2024-05-10", "2024-09-10"]
+    scores = pd.DataFrame({"student": list("abcd") * 3, "date": np.repeat(days, 4), "score": 1.0})
+    spells = pd.DataFrame({"student": ["a"], "start": days[0], "end": None, "tier": 2})
+    assert "run on into a later school year" in rp.read_records(scores, spells).notes[0]

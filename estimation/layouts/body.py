@@ -13,6 +13,7 @@ from estimation.layouts.matching import Found, Titled, title_key
 from estimation.sheet import Column, Part, Sheet, fold, tidy
 
 SUBGROUP, OTHER_ID = "subgroup:", "id:"  # these start the names of further columns of a sheet
+TOTALS = re.compile(r"(grand |sub ?)?totals?:?|(average|mean|median|sum):?", re.IGNORECASE)
 YES = ("y", "yes", "true", "1")
 _FILLED_FROM_THE_NEXT = ("student", "date", "grade")
 
@@ -36,10 +37,16 @@ class Body:
             for name, titles in layout.subgroups.items()
             if (found := find(titles)) and found[:1] not in self.asked.values()
         } | self.asked
-        self._flags = {name: found for name, each in layout.flags.items() if (found := find(each))}
+        self._flags = {
+            name: {title: found[0] for title in titles if (found := find(title))}
+            for name, titles in layout.flags.items()
+        }
         self._skips = [(found, skip) for skip in layout.skip if (found := find(skip.column))]
         groups = [found for test in tests for found in test.positions.values()]
-        groups += [*self._subgroups.values(), *self._flags.values()]
+        groups += [
+            *self._subgroups.values(),
+            *(list(each.values()) for each in self._flags.values()),
+        ]
         groups += [found for found, _ in self._skips]
         positions = {at for found in groups for at in found}
         self.unread = [t for at, t in enumerate(header.titles) if t and at not in positions]
@@ -51,7 +58,7 @@ class Body:
 
     def sheets(self, other_ids: bool) -> list[Sheet]:
         """Return a sheet for each test, with the columns that they share."""
-        shared = {SUBGROUP + name: self._flagged(found) for name, found in self._flags.items()}
+        shared = {SUBGROUP + name: self._flagged(at) for name, at in self._flags.items() if at}
         for name, found in self._subgroups.items():
             shared[SUBGROUP + name] = self._column(self._first_filled(found))
         for found, skip in self._skips:
@@ -91,10 +98,12 @@ class Body:
         # Two kinds of ID may share a number, so one that stands in for another names its kind.
         return self._column(at).map(lambda text: text and f"{self._titles[at]} {text}")
 
-    def _flagged(self, found: list[int]) -> Column:
+    def _flagged(self, found: Mapping[str, int]) -> Column:
         """Name the one column that says yes in each row."""
-        yes = np.array([self._column(at).where(lambda text: fold(text) in YES) for at in found])
-        names = [re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self._titles[at]) for at in found]
+        yes = np.array(
+            [self._column(at).where(lambda text: fold(text) in YES) for at in found.values()]
+        )
+        names = [re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title) for title in found]
         count = yes.sum(axis=0)
         codes = np.select([count == 0, count > 1], [0, 1], yes.argmax(axis=0) + 2)
         return Column(codes, np.array(["", "Two or more", *names], dtype=object))
@@ -106,8 +115,8 @@ class Body:
         }
         return self._column(at).map(lambda text: reasons.get(_code(text), ""))
 
-    def blank_rows(self) -> tuple[Bools, Bools]:
-        """Mark the empty rows, and the repeats of the header."""
+    def blank_rows(self) -> dict[str, Bools]:
+        """Mark the rows that hold no data, by their kind."""
         student = self._tests[0].positions["student"][0]
         ids = self._column(student)
         empty, repeated = ~ids.filled, (ids.values == self._titles[student])[ids.codes]
@@ -120,7 +129,10 @@ class Body:
             repeated[rows] &= (cells.map(title_key).values == title_key(self._titles[at]))[
                 cells.codes
             ]
-        return empty, repeated
+        totals = np.zeros_like(empty)
+        if ids.values.dtype == object and re.search("[a-zA-Z]", "".join(ids.values)):
+            totals = ids.where(TOTALS.fullmatch)
+        return {"empty row": empty, "repeated header": repeated, "row of totals": totals}
 
 
 def _decoded(cells: Column, codes: Mapping[str, Value]) -> Column:

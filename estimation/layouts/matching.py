@@ -1,6 +1,7 @@
 """Laying a layout over a header, to find the columns of each test in a row."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
@@ -39,10 +40,10 @@ class Titled:
     """A header's titles, to look up as people spell them."""
 
     def __init__(self, name: str, titles: list[str]) -> None:
-        self.name, self.titles = name, titles
+        self.name, self.titles = name, [unicodedata.normalize("NFKC", title) for title in titles]
         self._exact: dict[str, list[int]] = defaultdict(list)
         self._without_remark: dict[str, list[int]] = defaultdict(list)
-        for position, title in enumerate(titles):
+        for position, title in enumerate(self.titles):
             self._exact[title_key(title)].append(position)
             if "(" in title:
                 self._without_remark[title_key(re.sub(r"\(.*\)", "", title))].append(position)
