@@ -16,11 +16,13 @@ from scipy.special import ndtri
 from estimation.arrays import Floats, Ints
 from estimation.errors import RtiplanError
 from estimation.measurement import Norms
+from estimation.streams import Streams
 
 if TYPE_CHECKING:
     from estimation.growth import GrowthModel
 
 GROUP_SIZE = 4
+_ETA, _GROUPS = -2, -1  # rows of a cohort's luck
 
 
 class Course:
@@ -75,8 +77,8 @@ class Cohorts:
     """Cohorts of one size that each go through a course at their own pace.
 
     Arrays are shaped (cohorts, students), and `which` lists the cohorts to act on. `luck` has
-    rows of standard normals: level and slope; growth and error for each test; eta; the groups'
-    effects; and `spare` more for the caller.
+    rows of standard normals: level and slope; growth and error for each test; eta; and the
+    groups' effects.
     """
 
     def __init__(
@@ -85,24 +87,20 @@ class Cohorts:
         shape: tuple[int, int],
         group_size: int = GROUP_SIZE,
         eta_std: float = 1.0,
-        spare: int = 0,
     ) -> None:
         self.course, self.group_size, self.eta_std = course, group_size, eta_std
-        self.first_spare = 2 * len(course.times) + 4
-        self.luck = np.zeros((shape[0], self.first_spare + spare, shape[1]))
+        self.luck = np.zeros((shape[0], 2 * len(course.times) + 4, shape[1]))
         self.draw, self.test = np.zeros((2, shape[0]), dtype=np.int64)
         self.state = np.zeros((3, *shape))  # proficiency, slope, and what support has added
         self.tier = np.ones(shape, dtype=np.int8)
         self.group = np.zeros(shape, dtype=np.int32)  # from 1 in Tier 2, where groups differ
         self._scaled = np.zeros(shape)
 
-    def enrol(self, which: Ints, generators: Sequence[np.random.Generator]) -> None:
+    def enrol(self, which: Ints, streams: Streams) -> None:
         """Draw new students, who stand at time 0 with no support and no test yet."""
-        luck, draws = self.luck, len(self.course.models)
-        for index in which.tolist():
-            generators[index].standard_normal(out=luck[index])
-            if draws > 1:
-                self.draw[index] = generators[index].integers(draws)
+        streams.normals(which, self.luck)
+        if len(self.course.models) > 1:
+            self.draw[which] = streams.integers(which, len(self.course.models))
         self.test[which], self.tier[which], self.group[which] = -1, 1, 0
 
     def advance(self, which: Ints) -> Floats:
@@ -119,11 +117,11 @@ class Cohorts:
 
     @property
     def eta(self) -> Floats:
-        return self.eta_std * self.luck[:, self.first_spare - 2]
+        return self.eta_std * self.luck[:, _ETA]
 
     def group_effect(self, index: int) -> Floats:
         """Return what each student's group adds to `treat_eff`."""
-        luck, group = self.luck[index, self.first_spare - 1], self.group[index]
+        luck, group = self.luck[index, _GROUPS], self.group[index]
         return self.course.models[self.draw[index]].group_std * luck[group - 1] * (group > 0)
 
     def outlook(self, which: Ints, supported: bool = True) -> Floats:
@@ -140,7 +138,7 @@ class Cohorts:
         course, draw, test = self.course, self.draw[index], self.test[index]
         norms = Norms(*(field[test : test + 1] for field in course.norms[draw]))
         proficiency, slope = self.state[:2, index].copy()
-        eta = self.eta_std * self.luck[index, self.first_spare - 2]
+        eta = self.eta_std * self.luck[index, _ETA]
         return Cohort(course.models[draw], course.times[test], norms, proficiency, slope, eta)
 
 
@@ -161,32 +159,41 @@ def _advance(
     scaled: Floats,
 ) -> None:
     """Almond's equation 3 for a new cohort, and then equations 2 and 1."""
+    students, queue = range(scaled.shape[1]), np.empty(scaled.shape[1], dtype=np.int64)
+    level, slope, lift = state[0], state[1], state[2]
     for index in which:
         draw, test = draws[index], latest[index] + 1
         latest[index] = test
         slope_mu, slope_std, slope_corr, var_innov = dynamics[draw]
         tier2, tier3, by_level, by_eta, by_group = effects[draw]
-        origin, spread, error = tests[draw, :, test]
-        level, slope, lift, own = state[0, index], state[1, index], state[2, index], luck[index]
+        origin, spread, error = tests[draw, 0, test], tests[draw, 1, test], tests[draw, 2, test]
         start = times[test - 1] if test else 0.0
         gap = times[test] - start
-        wander, units = math.sqrt(var_innov * gap), gap / spread
-        for student in range(0 if test else len(level)):
-            level[student], lift[student] = own[0, student], 0.0
-            mixed = slope_corr * own[0, student] + math.sqrt(1 - slope_corr**2) * own[1, student]
-            slope[student] = slope_mu + slope_std * mixed
-        for student in range(len(level)):
-            tier, group = tiers[index, student], groups[index, student]
-            effect = tier3 if tier == 3 else tier2
-            effect += by_level * (level[student] - slope_mu * start)
-            effect += by_eta * eta_std * own[2 * len(times) + 2, student]
-            if group:
-                effect += by_group * own[2 * len(times) + 3, group - 1]
-            push = effect * units * (tier > 1)
-            lift[student] += push
-            level[student] += slope[student] * gap + push + wander * own[2 * test + 2, student]
-            noise = error * own[2 * test + 3, student]
-            scaled[index, student] = origin + spread * level[student] + noise
+        if not test:
+            for student in students:
+                first, own = luck[index, 0, student], luck[index, 1, student]
+                mixed = slope_corr * first + math.sqrt(1 - slope_corr**2) * own
+                level[index, student], lift[index, student] = first, 0.0
+                slope[index, student] = slope_mu + slope_std * mixed
+        seated = 0  # listing them first spares a branch that cannot be predicted
+        for student in students:
+            queue[seated] = student
+            seated += tiers[index, student] > 1
+        for student in queue[:seated]:
+            effect = tier3 if tiers[index, student] == 3 else tier2
+            effect += by_level * (level[index, student] - slope_mu * start)
+            if by_eta:
+                effect += by_eta * eta_std * luck[index, _ETA, student]
+            if groups[index, student]:
+                effect += by_group * luck[index, _GROUPS, groups[index, student] - 1]
+            level[index, student] += effect * gap / spread
+            lift[index, student] += effect * gap / spread
+        wander = math.sqrt(var_innov * gap)
+        for student in students:
+            growth = slope[index, student] * gap + wander * luck[index, 2 * test + 2, student]
+            level[index, student] += growth
+            noise = error * luck[index, 2 * test + 3, student]
+            scaled[index, student] = origin + spread * level[index, student] + noise
 
 
 @njit(cache=True)
@@ -255,6 +262,13 @@ class CutScore:
     def __post_init__(self) -> None:
         if not (0 <= self.override <= 1 and 0 <= self.teacher_noise < math.inf):
             raise RtiplanError("override must be from 0 to 1, and teacher_noise zero or more.")
+        cut_in_sds(self.share)
+
+    @property
+    def reads(self) -> frozenset[str]:
+        """What decides a placement, in the words of `Reads`."""
+        chances = {"score": 1 - self.override, "proficiency": self.override}
+        return frozenset(source for source, chance in chances.items() if chance)
 
     def __call__(self, score: Floats, cohort: Cohort, rng: np.random.Generator) -> np.ndarray:
         view = self.teachers_view(cohort, rng)
@@ -331,7 +345,7 @@ def simulate(
     luck, judgement = np.random.default_rng(seed).spawn(2)
     only = np.zeros(1, dtype=np.int64)
     cohorts = Cohorts(Course(model, np.array(times, dtype=float)), (1, n_students))
-    cohorts.enrol(only, [luck])
+    cohorts.enrol(only, Streams([luck]))
     tier = np.ones(n_students, dtype=np.int64)
     shown, hidden = [], []
     for _ in times:

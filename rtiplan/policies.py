@@ -84,16 +84,18 @@ class OverridePolicy:
     tier3_share: float = _TIER3_SHARE
 
     @property
+    def _rule(self) -> CutScore:
+        return CutScore(self.share, self.override, self.teacher_noise)
+
+    @property
     def reads(self) -> frozenset[Reads]:
-        chances = {Reads.SCORE: 1 - self.override, Reads.PROFICIENCY: self.override}
-        return frozenset(source for source, chance in chances.items() if chance)
+        return frozenset(map(Reads, self._rule.reads))
 
     def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
         scenario = classroom.scenario
         standing = _standing(observation, scenario)
         if self.override:
-            rule = CutScore(self.share, self.override, self.teacher_noise)
-            view = rule.teachers_view(classroom.hidden_states(self), classroom.dice())
+            view = self._rule.teachers_view(classroom.hidden_states(self), classroom.dice())
             judged = _in_sds(view, observation["step"], scenario)
             standing = np.where(np.isnan(view), standing, judged)
         return _by_cuts(standing, self.share, self.tier3_share)

@@ -12,6 +12,7 @@ from estimation.arrays import Floats
 from estimation.errors import RtiplanError
 from estimation.growth import GrowthModel
 from estimation.simulation import Cohort
+from estimation.streams import Streams
 from rtiplan.classroom.catalogue import make_scenario
 from rtiplan.classroom.render import draw
 from rtiplan.classroom.rooms import RENDER_MODES, Rooms, check_render_mode, one_room
@@ -95,7 +96,7 @@ class ClassroomEnv(gymnasium.Env[Observation, np.ndarray]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        self._rooms.start(self._rooms.all, [self.np_random])
+        self._rooms.start(self._rooms.all, Streams([self.np_random]))
         return self.observe(), self._info()
 
     def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict[str, Any]]:

@@ -68,6 +68,9 @@ def _as_image(
             heights[:, student] = np.interp(times, times[seen], scores[seen, student])
     points = np.stack(np.broadcast_arrays(times[:, None], heights), axis=-1)
     segments = np.stack([points[:-1], points[1:]], axis=2)
+    # Past a student's last score the line goes on, level, only to show a seat.
+    scored_later = np.logical_or.accumulate(~np.isnan(scores[:0:-1]))[::-1]
+    tiers = np.where(scored_later | (tiers > 1), tiers, 0)
     styles = {1: (GREY, 0.6, "solid"), 2: (INK, 2.2, "solid"), 3: (ALERT, 3.2, (0, (2, 0.7)))}
     for tier in (1, 2, 3) if scenario.tier3_seats else (1, 2):
         colour, width, dashes = styles[tier]
@@ -86,7 +89,7 @@ def _as_image(
     axes.set(xlim=(times[0] - margin, end + margin), xlabel="Time in years", ylabel="Score")
     axes.set_ylim(min(low, scenario.benchmark), max(high, scenario.benchmark))
     axes.text(0.01, 1, heading, transform=axes.transAxes, va="top")
-    axes.legend(loc="lower right", ncols=5, frameon=False)
+    axes.legend(loc="upper left", bbox_to_anchor=(0, 0.97), ncols=5, frameon=False)
     canvas = FigureCanvasAgg(axes.figure)  # type: ignore[arg-type]
     canvas.draw()
     return np.asarray(canvas.buffer_rgba())[..., :3].copy()

@@ -1,16 +1,16 @@
 """Any number of classrooms as arrays: the rules behind both the single and the vector form."""
 
-from collections.abc import Sequence
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from numba import njit
-from scipy.special import expit, ndtr, ndtri
 
 from estimation.arrays import Bools, Floats, Ints
 from estimation.errors import RtiplanError
 from estimation.simulation import Cohorts
+from estimation.streams import Streams
 from rtiplan.classroom.scenario import TIER3_PRIORITY, Observation, Scenario
 from rtiplan.objectives import objective_named
 
@@ -35,15 +35,16 @@ class Rooms:
             )
         self.scenario, self.reward, self.all = scenario, reward, np.arange(count)
         self.objective = objective_named(scenario.objective)
-        spare = items + tests * bool(scenario.absence)  # the logs' luck, and then attendance
         self.cohorts = Cohorts(
-            scenario.course, (count, size), scenario.group_size, scenario.eta_std, spare
+            scenario.course, (count, size), scenario.group_size, scenario.eta_std
         )
+        # Uniform luck: a row for each section, and then one for attending each test.
+        self._chances = np.zeros((count, items + tests * bool(scenario.absence), size), np.float32)
         self.cohorts.test[:] = tests - 1  # as if a year had just ended
+        self.cohorts.outlook(self.all[:0])  # compiles now, and not in the middle of a run
         self.money, self._value = np.zeros((2, count))
         self._screened = np.isin(np.arange(tests), scenario.screenings)
         self._passed_over = ~np.isin(np.arange(tests), scenario.stops)
-        self._absent_below = float(ndtri(scenario.absence))
         sheets = _sheet_spaces(scenario)
         self.sheets = {
             name: np.zeros((count, *space.shape), space.dtype) for name, space in sheets.items()
@@ -61,9 +62,10 @@ class Rooms:
     def ended(self) -> Bools:
         return self.cohorts.test == len(self.scenario.schedule) - 1
 
-    def start(self, which: Ints, generators: Sequence[np.random.Generator]) -> None:
+    def start(self, which: Ints, streams: Streams) -> None:
         """Begin a year with new students, and give them their first test."""
-        self.cohorts.enrol(which, generators)
+        self.cohorts.enrol(which, streams)
+        streams.uniforms(which, self._chances)
         for sheet in self.sheets.values():
             sheet[which] = 0
         self.money[which] = self.scenario.money
@@ -80,7 +82,11 @@ class Rooms:
             *(self.money, self.cohorts.tier),
         )
         if scenario.sections:
-            self._work_sections(which)
+            _work_sections(
+                *(which, np.searchsorted(scenario.decisions, test), self.cohorts.tier),
+                *(self.cohorts.eta, scenario.difficulty, self._chances),
+                *(self.sheets["worked"], self.sheets["mastered"]),
+            )
         moving = which
         while len(moving):
             self._next_test(moving)
@@ -105,7 +111,7 @@ class Rooms:
         cohorts, sheets, scenario = self.cohorts, self.sheets, self.scenario
         _record(
             *(which, cohorts.advance(which), cohorts.test, cohorts.tier),
-            *(self._screened, bool(scenario.monitoring), cohorts.luck, self._absent_below),
+            *(self._screened, bool(scenario.monitoring), self._chances, scenario.absence),
             *(sheets["scores"], sheets["observed"], sheets["seated"]),
         )
         # A year's first test writes its zeros to the last row, which does no harm.
@@ -113,18 +119,6 @@ class Rooms:
             sheets["tier3"][which, cohorts.test[which] - 1] = cohorts.tier[which] == 3
         if "group" in sheets:
             sheets["group"][which, cohorts.test[which] - 1] = cohorts.group[which]
-
-    def _work_sections(self, which: Ints) -> None:
-        """Log the Rasch responses of the seated to the sections of the coming period."""
-        cohorts, scenario = self.cohorts, self.scenario
-        row, student = np.nonzero(cohorts.tier[which] > 1)
-        room, student = which[row, None], student[:, None]
-        period = np.searchsorted(scenario.decisions, cohorts.test[room])
-        item = period * scenario.sections + np.arange(scenario.sections)
-        chance = expit(cohorts.eta[room, student] - scenario.difficulty.ravel()[item])
-        luck = cohorts.luck[room, cohorts.first_spare + item, student]
-        self.sheets["worked"][room, item, student] = 1
-        self.sheets["mastered"][room, item, student] = ndtr(luck) < chance
 
     def open_seats(self) -> Ints:
         """Return the seats (rooms, 2) of each tier that the money left could pay for now."""
@@ -271,18 +265,48 @@ def _record(
     tier: np.ndarray,
     screened: Bools,
     monitoring: bool,
-    luck: Floats,
-    absent_below: float,
+    chances: np.ndarray,
+    absence: float,
     scores: Floats,
     observed: np.ndarray,
     seated: np.ndarray,
 ) -> None:
+    students = range(score.shape[1])
     for room in which:
         test = latest[room]
-        everyone, attendance = screened[test], luck[room, test - len(screened)]
-        for student in range(len(attendance)):
-            supported = tier[room, student] > 1
-            sat = (everyone | (monitoring & supported)) & (attendance[student] > absent_below)
+        period, attendance = max(test - 1, 0), chances.shape[1] - len(screened) + test
+        for student in students:
+            seated[room, period, student] = tier[room, student] > 1
+        if screened[test] and not absence:
+            for student in students:
+                scores[room, test, student], observed[room, test, student] = score[room, student], 1
+            continue
+        for student in students:
+            sat = screened[test] | (monitoring & (tier[room, student] > 1))
+            if absence:
+                sat &= chances[room, attendance, student] >= absence
             scores[room, test, student] = score[room, student] if sat else 0.0
             observed[room, test, student] = sat
-            seated[room, max(test - 1, 0), student] = supported
+
+
+@njit(cache=True)
+def _work_sections(
+    which: Ints,
+    period: Ints,
+    tier: np.ndarray,
+    eta: Floats,
+    difficulty: Floats,
+    chances: np.ndarray,
+    worked: np.ndarray,
+    mastered: np.ndarray,
+) -> None:
+    """Log the Rasch responses of the seated to the sections of the coming period."""
+    hardness, sections = np.exp(difficulty).ravel(), difficulty.shape[1]
+    for room in which:
+        for student in range(tier.shape[1]):
+            if tier[room, student] > 1:
+                skill = math.exp(eta[room, student])
+                for item in range(period[room] * sections, (period[room] + 1) * sections):
+                    chance = skill / (skill + hardness[item])
+                    worked[room, item, student] = 1
+                    mastered[room, item, student] = chances[room, item, student] < chance

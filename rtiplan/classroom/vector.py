@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 from estimation.arrays import Bools, Floats
 from estimation.errors import RtiplanError
+from estimation.streams import Streams
 from rtiplan.allocation import whole_number
 from rtiplan.classroom.catalogue import make_scenario
 from rtiplan.classroom.env import ClassroomEnv
@@ -42,9 +43,8 @@ class ClassroomVectorEnv(VectorEnv[Observation, np.ndarray, np.ndarray]):
         self.scenario = make_scenario(scenario, **changes)
         self.reveal, self.render_mode = reveal, check_render_mode(render_mode)
         self._rooms = rooms = Rooms(self.scenario, self.num_envs, reward)
-        self._generators: list[Any] = [None] * self.num_envs
+        self._streams = Streams(())  # until the first reset
         self._shape = (self.num_envs, self.scenario.n_students)
-        self._started = False
         self.single_action_space = rooms.action_space
         self.single_observation_space = rooms.observation_space
         self.action_space = batch_space(rooms.action_space, self.num_envs)
@@ -64,16 +64,18 @@ class ClassroomVectorEnv(VectorEnv[Observation, np.ndarray, np.ndarray]):
         mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, dtype=bool)))
         if mask.shape != (self.num_envs,) or mask.dtype != bool:
             raise RtiplanError(f"reset_mask must be an array of {self.num_envs} booleans.")
-        if not (self._started or mask.all()):
+        if not (self._streams.generators or mask.all()):
             raise ResetNeeded("Reset every classroom once before resetting only some.")
         if isinstance(seed, int):
             super().reset(seed=seed)
         which = np.flatnonzero(mask)
-        for room in which.tolist():
-            if seeds[room] is not None or self._generators[room] is None:
-                self._generators[room] = seeding.np_random(seeds[room])[0]
-        self._rooms.start(which, self._generators)
-        self._started = True
+        if seed is not None or not self._streams.generators:
+            generators = dict(enumerate(self._streams.generators))
+            for room in which.tolist():
+                if seeds[room] is not None or room not in generators:
+                    generators[room] = seeding.np_random(seeds[room])[0]
+            self._streams = Streams(list(generators.values()))
+        self._rooms.start(which, self._streams)
         return self._rooms.observe(), self._info(mask)
 
     def _seeds(self, seed: Any) -> list[int | None]:
@@ -87,14 +89,14 @@ class ClassroomVectorEnv(VectorEnv[Observation, np.ndarray, np.ndarray]):
     def step(self, actions: np.ndarray) -> tuple[Observation, Floats, Bools, Bools, dict[str, Any]]:
         rooms, mode = self._rooms, self.autoreset_mode
         waiting = rooms.ended
-        if not self._started or (mode == AutoresetMode.DISABLED and waiting.any()):
+        if not self._streams.generators or (mode == AutoresetMode.DISABLED and waiting.any()):
             raise ResetNeeded("No year is under way in some classrooms. Call reset() first.")
         rewards = rooms.step(np.flatnonzero(~waiting), rooms.priorities(actions, self._shape))
         ended, final = rooms.ended & ~waiting, {}
         if mode == AutoresetMode.SAME_STEP and ended.any():
             final, waiting = self._final(ended), ended
         if waiting.any():
-            rooms.start(np.flatnonzero(waiting), self._generators)
+            rooms.start(np.flatnonzero(waiting), self._streams)
         info = final | self._info(np.ones(self.num_envs, dtype=bool))
         return rooms.observe(), rewards, ended, np.zeros(self.num_envs, dtype=bool), info
 

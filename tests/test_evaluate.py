@@ -1,0 +1,104 @@
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import rtiplan as rp
+
+POLICIES = {
+    "none": rp.NoSupportPolicy(),
+    "random": rp.RandomPolicy(),
+    "cut": rp.CutScorePolicy(),
+    "lowest": rp.LowestFirstPolicy(),
+}
+
+
+@pytest.fixture(scope="module")
+def result():
+    subgroups = {"$behind^$": rp.Subgroup(0.2, -0.5), "nobody": lambda s: s.proficiency > 9}
+    return rp.evaluate("almond", POLICIES, 100, subgroups=subgroups)
+
+
+def test_the_intervals_are_the_paired_t_tests(result):
+    rewards = result.rewards
+    assert result.table.utility.tolist() == pytest.approx(rewards.mean().tolist())
+    over_none = stats.ttest_rel(rewards.cut, rewards.none).confidence_interval()
+    assert result.table.loc["cut", ["lower", "upper"]].tolist() == pytest.approx(over_none)
+    assert (result.table.loc["none", ["gain", "lower", "upper", "cost"]] == 0).all()
+    compared = result.compare("lowest", "cut")
+    over_cut = stats.ttest_rel(rewards.lowest, rewards.cut).confidence_interval()
+    assert [compared.lower, compared.upper] == pytest.approx(over_cut)
+    again = rp.evaluate("almond", POLICIES, 100, baseline="cut")
+    assert again.table.loc["lowest", ["lower", "upper"]].tolist() == pytest.approx(over_cut)
+    # Fieller's limits are the ratios that a t test just rejects.
+    gains = rewards.sub(rewards.none, axis=0)
+    for ratio in (compared.ratio_lower, compared.ratio_upper):
+        assert stats.ttest_1samp(gains.lowest - ratio * gains.cut, 0).pvalue == pytest.approx(0.05)
+    assert np.isnan(result.compare("cut", "none").ratio)
+
+
+def test_the_subgroups_are_those_of_the_replayed_episodes(result):
+    env = rp.ClassroomEnv()
+    students = pd.concat(rp.rollout(env, POLICIES["cut"], seed).students for seed in result.seeds)
+    lowest = students[students.proficiency < stats.norm.ppf(0.1)]
+    row = result.subgroups.loc["lowest tenth", "cut"]
+    assert row.gain == pytest.approx((lowest.utility - lowest.utility_without).mean())
+    assert row.reached == pytest.approx((lowest.true_score >= env.scenario.benchmark).mean())
+    assert row.lower > result.table.upper["cut"]
+    assert result.subgroups.loc["nobody"].isna().all(axis=None)
+
+
+def test_a_linear_objective_has_the_gain_that_arithmetic_gives():
+    scenario = rp.make_scenario("three_tiers", budget=None, objective=lambda score, _: score)
+    row = rp.evaluate(scenario, [rp.RandomPolicy()], 3).table.loc["RandomPolicy(once=False)"]
+    assert row.gain == pytest.approx(0.9 * (4 * 0.25 + 0.7) * np.sqrt(0.85) / 25)
+    assert (row.seat_years, row.cost) == pytest.approx((0.9 * 5 / 25, 0.9 * 7 / 25))
+
+
+def test_a_subgroups_interval_covers_the_known_gain():
+    # Random seats and a linear objective give every kind of student the same gain on average.
+    scenario = rp.Scenario(seats=10, schedule=[0, 1], objective=lambda score, _: score)
+    tables = (rp.evaluate(scenario, [rp.RandomPolicy()], 20, seed).subgroups for seed in range(60))
+    rows, truth = pd.concat(tables), 0.25 * np.sqrt(0.85) * 10 / 25
+    assert ((rows.lower < truth) & (truth < rows.upper)).mean() == pytest.approx(0.95, abs=0.05)
+
+
+def test_a_subgroup_has_its_share_and_gap():
+    students = pd.DataFrame({"proficiency": np.random.default_rng(0).standard_normal(100_000)})
+    means = students.proficiency.groupby(rp.Subgroup(0.2, -0.5)(students)).agg(["mean", "size"])
+    assert means["mean"].diff()[True] == pytest.approx(-0.5, abs=0.03)
+    assert means["size"][True] == pytest.approx(20_000, abs=500)
+
+
+def test_seeds_share_no_episodes_and_the_workers_change_nothing(result):
+    assert not set(result.seeds) & set(rp.evaluate("almond", POLICIES["none"], 100, 1).seeds)
+    env = gymnasium.make("rtiplan/Classroom-v0", reward="gain")
+    assert rp.evaluate(env, POLICIES, 100, workers=2).table.equals(result.table)
+
+
+def test_the_plot_draws_each_table(result, tmp_path):
+    figure = result.plot()
+    figure.savefig(tmp_path / "plot.png")
+    assert [axes.get_title() for axes in figure.axes][:2] == ["all students", "lowest tenth"]
+    assert figure.axes[0].lines[1].get_xdata().tolist() == result.table.gain.tolist()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"episodes": 1}, "2 or more"),
+        ({"policies": []}, "one or more policies"),
+        ({"policies": [rp.CutScorePolicy]}, "an object with act"),
+        ({"policies": [rp.CutScorePolicy()] * 2}, "print alike"),
+        ({"baseline": "best"}, "one of the policies"),
+        ({"level": 95}, "between 0 and 1"),
+        ({"subgroups": {"all": rp.Subgroup(0.5)}}, "already"),
+        ({"subgroups": {"low": lambda students: students.slope}}, "True or False"),
+        ({"env": gymnasium.make("CartPole-v1")}, "Pass one classroom"),
+        ({"env": gymnasium.make("rtiplan/Classroom-v0", max_episode_steps=2)}, "ended the year"),
+    ],
+)
+def test_bad_arguments_are_named(options, message):
+    with pytest.raises(rp.RtiplanError, match=message):
+        rp.evaluate(**{"env": "almond", "policies": POLICIES, "episodes": 2} | options)
