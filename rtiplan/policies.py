@@ -8,9 +8,7 @@ import numpy as np
 
 from causal.policy import Reads
 from estimation.arrays import Floats
-from estimation.growth import GrowthModel
 from estimation.simulation import CutScore, cut_in_sds
-from rtiplan.allocation import rank_students
 from rtiplan.classroom import ClassroomEnv, Observation, Scenario
 from rtiplan.classroom.scenario import TIER3_PRIORITY, tiers_of
 from rtiplan.progress_rules import GoalLine, Progress, four_point_rule, trend_line_rule
@@ -175,22 +173,3 @@ def _action(tier: int | np.ndarray, *keys: np.ndarray) -> np.ndarray:
     behind = np.empty(len(order))
     behind[order] = np.arange(len(order)) / len(order)
     return ((tier - 1 - behind) * TIER3_PRIORITY).astype(np.float32)
-
-
-@dataclass(frozen=True)
-class PlannerPolicy:
-    """Seats students as `plan` would. It believes `model`, by default the classroom's own."""
-
-    model: GrowthModel | None = None
-    reads: ClassVar[frozenset[Reads]] = frozenset({Reads.HISTORY})
-
-    def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
-        model, times, size = self.model or classroom.model, classroom.schedule, classroom.n_students
-        step = int(observation["step"])
-        history = classroom.scenario.history(observation)
-        forecast = model.project(history, np.full(size, times[-1] - times[step]))
-        period, pool = times[step + 1] - times[step], np.zeros(size, dtype=np.int64)
-        rank = rank_students(
-            model, forecast, classroom.benchmark, period, classroom.objective, pool
-        )
-        return _action(2, rank)

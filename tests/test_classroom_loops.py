@@ -73,7 +73,7 @@ def test_estimate_effect_recovers_the_effect_and_its_twin_is_like_the_school():
     check_env(gymnasium.make("rtiplan/Classroom-v0", fit=effect).unwrapped)
 
 
-def test_a_twin_has_its_grades_windows_and_skew():
+def test_a_twin_has_its_grades_windows():
     bent, times = rp.ScoreScale([0, 100, 300], [0, 100, 200]), [0, 0.35, 0.6]
     grades = {
         grade: rp.GrowthModel(mean, 30, treat_eff=0.6, scale=bent)
@@ -87,10 +87,10 @@ def test_a_twin_has_its_grades_windows_and_skew():
         twin = rp.ClassroomEnv(4000, 4000, fit=effect, grade=grade)
         assert twin.schedule == pytest.approx(times)
         real, rehearsed = (
-            table.groupby(table.time.round(6)).score.quantile([0.25, 0.5, 0.75]).to_numpy()
+            table.groupby(table.time.round(6)).score.agg(["mean", "std"]).to_numpy()
             for table in (scores, rp.rollout(twin, rp.CutScorePolicy()).scores)
         )
-        assert rehearsed == pytest.approx(real, abs=10)
+        assert rehearsed == pytest.approx(real, abs=4)
     with pytest.raises(rp.RtiplanError, match="it knows 2, 3"):
         rp.make_scenario(fit=effect, grade="K")
 

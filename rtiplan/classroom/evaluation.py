@@ -58,7 +58,8 @@ class Subgroup:
         return self.gap * self.share * (1 - self.share) / density
 
     def __call__(self, students: pd.DataFrame) -> np.ndarray:
-        chance = np.random.default_rng(0).standard_normal(len(students))
+        own_seed = np.array([self.share, self.gap], dtype=float).view(np.uint64)
+        chance = np.random.default_rng(own_seed).standard_normal(len(students))
         leaning = self._correlation * students.proficiency.to_numpy()
         return leaning + math.sqrt(1 - self._correlation**2) * chance > ndtri(1 - self.share)
 
