@@ -1,0 +1,1 @@
+"""Latent principal stratification, after Sales and Pane (2019)."""

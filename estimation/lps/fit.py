@@ -1,0 +1,135 @@
+"""Fitting latent principal stratification, or its measurement model alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+from estimation.errors import RtiplanError
+from estimation.lps.draws import DIMS
+from estimation.lps.native import sample_native
+from estimation.lps.priors import LpsPriors
+from estimation.lps.results import LpsFit, MeasurementFit
+from estimation.lps.study import ResponseSource, Settings, Study, read_study
+from estimation.lps.trial import prepare
+from estimation.sheet import Source
+from estimation.threads import one_blas_thread
+
+
+def fit_lps(
+    students: Source,
+    responses: ResponseSource,
+    *,
+    outcome: str = "posttest",
+    treatment: str = "treated",
+    covariates: Sequence[str] | None = (),
+    groups: Sequence[str] | None = (),
+    block: str | None = None,
+    measurement: str | None = None,
+    effect: str = "linear",
+    priors: LpsPriors | Mapping[str, Any] | None = None,
+    rare: float = 0.05,
+    max_unlogged: float | None = 0.9,
+    student: str = "student",
+    engine: str = "native",
+    seed: int = 0,
+    progress: bool = True,
+) -> LpsFit:
+    """Estimate how a randomised trial's effect varies with eta, the trait that its logs measure.
+
+    `students` has a row for each student. `responses` is long (student, item, response), wide, or
+    a list of columns of `students`. `covariates` are columns or formula terms, and `groups` get
+    nested random intercepts. `measurement` is "rasch", "2pl", "3pl", "graded", "continuous" or
+    "share"; by default the responses decide. `effect` is "linear" or "quadratic".
+
+    Items worked by under `rare` of the students with logs are set aside, as are blocks in which
+    a treated school lacks `max_unlogged` of its logs. It samples until the chains converge, or
+    raises `ConvergenceError`.
+    """
+    if not outcome or not treatment or outcome == treatment:
+        raise RtiplanError("outcome and treatment must name two columns of the students.")
+    settings = Settings(
+        outcome=outcome,
+        treatment=treatment,
+        covariates=_names(covariates),
+        groups=_names(groups),
+        block=block,
+        measurement=measurement,
+        effect=effect,
+        priors=_priors(priors),
+        rare=rare,
+        max_unlogged=max_unlogged,
+        engine=engine,
+        seed=seed,
+    )
+    return fit_study(read_study(students, responses, student, settings), progress)
+
+
+def fit_measurement(
+    responses: ResponseSource,
+    students: Source | None = None,
+    *,
+    covariates: Sequence[str] | None = (),
+    groups: Sequence[str] | None = (),
+    measurement: str | None = None,
+    priors: LpsPriors | Mapping[str, Any] | None = None,
+    rare: float = 0.05,
+    student: str = "student",
+    engine: str = "native",
+    seed: int = 0,
+    progress: bool = True,
+) -> MeasurementFit:
+    """Fit the measurement model alone. The arguments are as for `fit_lps`.
+
+    Covariates and groups, which need `students`, make it an explanatory model. Without
+    `students`, a wide table needs no IDs.
+    """
+    settings = Settings(
+        covariates=_names(covariates),
+        groups=_names(groups),
+        measurement=measurement,
+        priors=_priors(priors),
+        rare=rare,
+        engine=engine,
+        seed=seed,
+    )
+    return fit_study(read_study(students, responses, student, settings), progress)
+
+
+@one_blas_thread
+def fit_study(study: Study, progress: bool = False) -> Any:
+    """Return an `LpsFit`, or a `MeasurementFit` if the study has no outcome."""
+    trial = prepare(study)
+    if study.settings.engine == "stan":
+        from estimation.lps.stan import sample_stan
+
+        recorder, diagnosis = sample_stan(trial)
+    else:
+        recorder, diagnosis = sample_native(trial, progress)
+    structural, items = recorder.draws()
+    draws = structural | items
+    dims = {name: DIMS[name] for name in draws if name in DIMS}
+    coords: dict[str, Sequence] = {
+        "item": list(trial.log.labels),
+        "threshold": list(range(1, trial.log.key.shape[1])),
+        "term": list(trial.raw_x.columns),
+        "group": list(trial.groups),
+        "arm": ["control", "treated"],
+    }
+    coords = {name: coords[name] for names in dims.values() for name in names}
+    kind = LpsFit if len(trial.y) else MeasurementFit
+    fit = kind(draws, study, recorder.latents(), diagnosis, dims=dims, coords=coords)
+    vars(fit)["trial"] = trial  # only a loaded fit need prepare it again
+    return fit
+
+
+def _names(names: Sequence[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(() if names is None else map(str, names))
+
+
+def _priors(priors: LpsPriors | Mapping[str, Any] | None) -> LpsPriors:
+    if isinstance(priors, LpsPriors):
+        return priors
+    known = [field.name for field in fields(LpsPriors)]
+    if unknown := [name for name in priors or {} if name not in known]:
+        raise RtiplanError(f"There is no prior {unknown[0]!r}. They are: {', '.join(known)}.")
+    return LpsPriors(**(priors or {}))

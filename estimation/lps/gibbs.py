@@ -1,0 +1,280 @@
+"""The native sampler: Metropolis within Gibbs, with all that is normal integrated out."""
+
+from math import exp, inf, log, sqrt
+
+import numpy as np
+from scipy.special import chdtrc, chdtri, ndtr, ndtri
+
+from estimation.arrays import Floats
+from estimation.lps.items import Share
+from estimation.lps.nested import Regression, Summary, overrelax
+from estimation.lps.state import EFFECTS, starting_state
+from estimation.lps.trial import Trial
+
+_CLIMBING_SWEEPS = 12
+# A proposal holds back this share of a Newton step. Eta's overshoots, as overrelaxation does. A
+# full step cannot leave a far tail, so now and then every step is short.
+_ETA_STAY, _ITEM_STAYS, _SHORT_STAY, _SHORT_EVERY = -0.3, np.array([0.0, 0.5, 0.5]), 0.7, 12
+
+
+class Chain:
+    """One Markov chain. Each `sweep` updates every part of `state`.
+
+    Controls' etas are integrated out, so their outcomes show only the total residual SD,
+    `control_sd`. The updates hold that fixed rather than `sigma_y[0]`, which frees `a`.
+    """
+
+    def __init__(self, trial: Trial, rng: np.random.Generator) -> None:
+        self.trial, self.rng, self.priors = trial, rng, trial.settings.priors
+        self.state, self.sweeps = starting_state(trial, rng), 0
+        state, model, key = self.state, trial.model, trial.log.key
+        self.control_sd = float(np.hypot(state.sigma_y[0], state.effects[0] * state.sigma_m))
+        self.item_prior = self.priors.of(model.columns(key))
+        self.is_intercept = model.has("intercept", key)
+
+        explicit, treated, size, terms = trial.explicit, trial.treated, trial.size, len(trial.x)
+        classes = [slice(0, explicit), slice(explicit, treated), slice(treated, size)]
+        self.mastery = Regression(np.vstack([np.ones(size), trial.x]), classes, trial.mastery_tree)
+        self.mastery_prior = self.priors.of(("offset", *["beta_m"] * terms))
+        self.blocks = np.zeros(trial.block.max() + 1)
+        self.group_part = np.zeros(size)  # of the baseline
+        if len(trial.y):
+            fixed = np.vstack([trial.x, trial.crossed_blocks, trial.z])
+            self.outcome = Regression(fixed, [slice(0, treated), classes[2]], trial.outcome_tree)
+            names = ["beta_y"] * terms + ["block"] * len(trial.crossed_blocks) + ["b0", "a", "b1"]
+            self.outcome_prior = self.priors.of((*names, *["b2"] * trial.quadratic))
+            self.varying = np.zeros((3 + trial.quadratic, size))
+            self.varying[-1] = trial.y
+            self.effect_prior = [getattr(self.priors, name) for name in EFFECTS]
+
+    def sweep(self) -> None:
+        trial = self.trial
+        self._update_mastery()
+        self.state.impute(trial, True, self.rng)
+        self._update_sigma_m()
+        if len(trial.y):
+            self._update_outcome()
+        if not isinstance(trial.model, Share):
+            self._shift()
+        if "slope" in trial.model.parameters:
+            self._stretch()
+        self._update_items_and_eta()
+        if len(trial.y):
+            explained = self.state.effects[0] * self.state.sigma_m
+            self.state.sigma_y[0] = sqrt(self.control_sd**2 - explained**2)
+        self.sweeps += 1
+
+    def _accepts(self, log_odds: float) -> bool:
+        return log_odds + self.rng.standard_exponential() > 0
+
+    def _control_prior(self, control_sd: float, explained: float) -> float:
+        """The log density of `control_sd`, given `a * sigma_m`, that `sigma_y[0]`'s implies."""
+        if not len(self.trial.y):
+            return 0.0
+        if (variance := control_sd**2 - explained**2) <= 0:
+            return -inf
+        return log(control_sd) - 0.5 * log(variance) - 0.5 * variance / self.priors.sigma_y**2
+
+    def _effect_prior(self, effects: Floats) -> float:
+        if not len(self.trial.y):
+            return 0.0
+        pairs = zip(effects.tolist()[: 3 + self.trial.quadratic], self.effect_prior, strict=False)
+        return -0.5 * sum(((value - mean) / sd) ** 2 for value, (mean, sd) in pairs)
+
+    def _draw_sd(self, current: float, residuals: Floats) -> float:
+        """Take a reversible, overrelaxed step on an SD, as if its prior were flat."""
+        squares, freedom = float(residuals @ residuals), len(residuals) - 1
+        position = min(max(ndtri(chdtrc(freedom, squares / current**2)), -7), 7)
+        position = overrelax(position, self.rng.standard_normal())
+        return sqrt(squares / chdtri(freedom, ndtr(position)))
+
+    def _mastery_summary(self) -> Summary:
+        """Return what the sampled etas, and all the outcomes, say about eta's regression.
+
+        A control group's outcomes show only `a` times its intercept in eta plus its intercept in
+        the outcome. Neither could move far given the other, so both kinds are integrated out.
+        """
+        trial, state, regression = self.trial, self.state, self.mastery
+        explicit, treated, tree = trial.explicit, trial.treated, trial.mastery_tree
+        precision = state.sigma_m**-2
+        if not len(trial.y):
+            return regression.summarise(np.array([precision, 0, 0]), state.eta[None])
+        a, b0, b1, _ = state.effects.tolist()
+        noise = state.sigma_y[1] ** 2
+        slopes = np.array([0, a + b1, a])
+        weights = 1 / np.array([noise, noise + (a + b1) ** 2 / precision, self.control_sd**2])
+        left = trial.y - state.baseline + self.group_part
+        left[:explicit] -= state.eta_part(state.eta[:explicit], explicit)
+        left[explicit:treated] -= b0
+        left *= np.repeat(weights, regression.sizes)
+        for_eta = left * np.repeat(slopes, regression.sizes)
+        for_eta[:explicit] = precision * state.eta[:explicit]
+        on_eta = weights * slopes**2 + [precision, 0, 0]
+
+        sums = regression.leaf_sums(np.array([on_eta, weights * slopes, weights]))
+        leaves = np.empty((len(tree.parent), 2, sums.shape[-1] + 2))
+        leaves[:, 0, 1:-1], leaves[:, 1, 1:-1] = sums[:2]
+        leaves[:, :, 0], leaves[:, :, 1] = sums[:2, :, 0].T, sums[1:, :, 0].T
+        leaves[:, 0, -1], leaves[:, 1, -1] = tree.total(for_eta), tree.total(left)
+        gram = np.zeros((len(regression.fixed) + 1,) * 2)
+        gram[:-1, :-1], gram[-1, :-1] = regression.grams @ on_eta, regression.fixed @ for_eta
+        return Summary(tree, gram, leaves)
+
+    def _update_mastery(self) -> None:
+        """Draw eta's regression.
+
+        It is given an intercept, which is then moved into `offset`. That shifts the treated
+        against the controls in one step, where the groups' intercepts alone would creep.
+        """
+        trial, state, rng, summary = self.trial, self.state, self.rng, self._mastery_summary()
+        a, b0, b1, b2 = state.effects.tolist()
+        current = np.concatenate(([0.0], state.beta_m))
+        sds = np.array([state.sd_m, state.sd_y][: summary.leaves.shape[1]])
+        summary.draw_sds(current, sds, len(state.sd_m), self.priors.sd_m, rng)
+        self.mastery_prior[0, 0] = -state.offset
+        drawn = summary.draw_coefficients(current, sds, self.mastery_prior, rng)
+
+        shift = drawn[0]
+        effects = np.array([a, b0 + (b1 + b2 * shift) * shift, b1 + 2 * b2 * shift, b2])
+        blocks = self.blocks + a * shift * bool(len(trial.y))
+        log_odds = self._effect_prior(effects) - self._effect_prior(state.effects)
+        log_odds += 0.5 * (self.blocks @ self.blocks - blocks @ blocks) / self.priors.block**2
+        if self._accepts(log_odds):
+            current, state.effects, self.blocks = drawn, effects, blocks
+            state.eta -= shift
+            state.offset += shift
+            state.baseline += a * shift
+        state.beta_m, state.sd_m = current[1:], sds[0]
+        intercepts = summary.draw_intercepts(current, sds, rng).take(summary.tree.leaf, axis=1)
+        state.expected = state.beta_m @ trial.x + intercepts[0]
+        if len(trial.y):
+            state.baseline += intercepts[1] - self.group_part
+
+    def _update_sigma_m(self) -> None:
+        state, treated, a = self.state, self.trial.treated, self.state.effects[0]
+
+        def prior(sigma: float) -> float:
+            own = -0.5 * (sigma / self.priors.sigma_m) ** 2
+            return own + self._control_prior(self.control_sd, a * sigma)
+
+        drawn = self._draw_sd(state.sigma_m, state.eta[:treated] - state.expected[:treated])
+        if self._accepts(prior(drawn) - prior(state.sigma_m)):
+            state.sigma_m = drawn
+
+    def _update_outcome(self) -> None:
+        """Draw the outcome's regression, on eta for the treated and its mean for controls."""
+        trial, state, rng, varying = self.trial, self.state, self.rng, self.varying
+        treated, tree, terms = trial.treated, trial.outcome_tree, len(trial.x)
+        crossed = len(trial.crossed_blocks)
+        varying[:2, :treated] = state.eta[:treated]
+        varying[0, treated:] = state.expected[treated:]
+        if trial.quadratic:
+            varying[2, :treated] = state.eta[:treated] ** 2
+        weights = np.array([state.sigma_y[1], self.control_sd]) ** -2
+        summary = self.outcome.summarise(weights, varying)
+        order = [1, 0, 2, 3][: 3 + trial.quadratic]
+        current = np.concatenate([state.beta_y, self.blocks[:crossed], state.effects[order]])
+        sds = np.concatenate([state.sd_y, [self.priors.block]])[None]
+        summary.draw_sds(current, sds, len(state.sd_y), self.priors.sd_y, rng)
+        drawn = summary.draw_coefficients(current, sds, self.outcome_prior, rng)
+        old, new = (point[terms + crossed + 1] * state.sigma_m for point in (current, drawn))
+        control_sd = self.control_sd
+        if self._accepts(self._control_prior(control_sd, new) - self._control_prior(control_sd, old)):
+            current = drawn
+        intercepts = summary.draw_intercepts(current, sds, rng)[0]
+        state.sd_y, state.beta_y = sds[0, :-1], current[:terms]
+        state.effects[order] = current[terms + crossed :]
+        self.blocks = current[terms:][:crossed] if crossed else intercepts[-len(self.blocks) :]
+        theirs = intercepts[tree.leaf]
+        state.baseline = current[: terms + crossed] @ self.outcome.fixed[:-1] + theirs
+        self.group_part = theirs if crossed else theirs - self.blocks[trial.block]
+
+        residuals = trial.y - state.baseline - state.eta_part(varying[0], treated)
+        sigma = self._draw_sd(state.sigma_y[1], residuals[:treated])
+        if self._accepts(0.5 * (state.sigma_y[1] ** 2 - sigma**2) / self.priors.sigma_y**2):
+            state.sigma_y[1] = sigma
+        sigma = self._draw_sd(control_sd, residuals[treated:])
+        explained = state.effects[0] * state.sigma_m
+        if self._accepts(
+            self._control_prior(sigma, explained) - self._control_prior(control_sd, explained)
+        ):
+            self.control_sd = sigma
+
+    def _shift(self) -> None:
+        """Trade `offset` against the items' intercepts, which changes only the priors."""
+        state, (mean, sd), mask = self.state, self.priors.intercept, self.is_intercept
+        slopes = (self.trial.model.slopes(state.items) * mask)[mask]
+        intercepts = state.items[mask]
+        precision = slopes @ slopes / sd**2 + self.priors.offset**-2
+        pull = slopes @ (intercepts - mean) / sd**2 - state.offset / self.priors.offset**2
+        shift = self.rng.normal(pull / precision, precision**-0.5)
+        state.offset += shift
+        state.items[mask] = intercepts - slopes * shift
+
+    def _stretch(self) -> None:
+        """Trade eta's scale against the items' slopes, which changes only the priors."""
+        state, priors, slopes = self.state, self.priors, self.state.items[:, 0]
+        powers = np.array([-1, 0, -1, -2])
+        growing = (state.offset / priors.offset) ** 2 + (state.sigma_m / priors.sigma_m) ** 2
+        growing += state.beta_m @ state.beta_m / priors.beta_m**2
+        growing += state.sd_m @ state.sd_m / priors.sd_m**2
+        dimensions = 2 + len(state.beta_m) + len(state.sd_m) - len(slopes)
+        dimensions -= (2 + 2 * self.trial.quadratic) * bool(len(self.trial.y))
+
+        def density(factor: float) -> float:
+            pulls = (slopes / factor - priors.slope[0]) / priors.slope[1]
+            own = dimensions * log(factor) - 0.5 * (growing * factor**2 + pulls @ pulls)
+            return own + self._effect_prior(state.effects * factor**powers)
+
+        factor = exp(self.rng.normal(0, 2 * min(priors.slope[1], 0.6) / sqrt(len(slopes))))
+        if self._accepts(density(factor) - density(1.0)):
+            for values in (state.eta, state.expected, state.beta_m, state.sd_m):
+                values *= factor
+            state.offset *= factor
+            state.sigma_m *= factor
+            state.effects *= factor**powers
+            slopes /= factor
+
+    def _update_items_and_eta(self) -> None:
+        """Give each item, and then each student's eta, a Newton-step Metropolis update."""
+        trial, state, rng, log = self.trial, self.state, self.rng, self.trial.log
+        climbing = self.sweeps < _CLIMBING_SWEEPS
+        stay, stays = _ETA_STAY * (not climbing), _ITEM_STAYS[: trial.model.steps]
+        if self.sweeps % _SHORT_EVERY == _SHORT_EVERY - 1:
+            stay, stays = _SHORT_STAY, np.full_like(stays, _SHORT_STAY)
+        exact = isinstance(trial.model, Share)
+        rows = slice(trial.logged * exact, trial.explicit)
+        if not len(eta := state.eta[rows]):
+            return
+        sums = np.zeros((3, len(eta)))
+        if not exact:
+            seen = eta + state.offset
+            sums = log.step_items(seen, state.items, self.item_prior, stays, climbing, rng)
+        density, step, root = self._newton(eta, rows, sums)
+        noise, spread = rng.standard_normal(len(eta)), sqrt(1 - stay**2)
+        move = ((1 - stay) * step + spread * noise) / root
+        proposed = eta + move
+        if not exact:
+            sums = log.student_sums(proposed + state.offset, state.items)
+        new_density, new_step, new_root = self._newton(proposed, rows, sums)
+        log_odds = new_density - density
+        if not climbing:
+            back = (move * new_root + (1 - stay) * new_step) / spread
+            log_odds += 0.5 * (noise * noise - back * back) + np.log(new_root / root)
+        state.eta[rows] = np.where(log_odds + rng.standard_exponential(len(eta)) > 0, proposed, eta)
+
+    def _newton(self, eta: Floats, rows: slice, sums: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return eta's log density, its Newton step in SDs, and one over that SD."""
+        state, precision = self.state, self.state.sigma_m**-2
+        gap = state.expected[rows] - eta
+        density = sums[0] - 0.5 * precision * gap * gap
+        score, information = sums[1] + precision * gap, sums[2] + precision
+        if len(self.trial.y):
+            a, _, b1, b2 = state.effects
+            slope, precision = a + b1 + 2 * b2 * eta if b2 else a + b1, state.sigma_y[1] ** -2
+            gap = self.trial.y[rows] - state.baseline[rows] - state.eta_part(eta, len(eta))
+            density -= 0.5 * precision * gap * gap
+            score += precision * slope * gap
+            information += precision * slope * slope
+        root = np.sqrt(information)
+        return density, score / root, root

@@ -1,0 +1,96 @@
+"""The responses, laid out for the compiled pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from estimation.arrays import Floats, Ints, group_means
+from estimation.errors import RecordsError
+from estimation.lps.items import Measurement
+from estimation.lps.kernels import ITEM
+
+_SPARE_ROWS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """Responses in order of item, then value. Students and items are numbered from zero."""
+
+    model: Measurement
+    labels: tuple[str, ...]
+    key: Floats
+    student: Ints
+    item: Ints
+    value: Floats
+    y: Floats
+    """The values as the model sees them."""
+    order: Floats | None
+
+    @classmethod
+    def of(
+        cls,
+        model: Measurement,
+        labels: Sequence[str],
+        key: Floats,
+        student: Ints,
+        item: Ints,
+        value: Floats,
+        order: Floats | None = None,
+    ) -> "Log":
+        y = model.encode(value, item, key)
+        if (bad := np.isnan(y)).any():
+            raise RecordsError(
+                f"Item {labels[item[bad][0]]!r} has the response {value[bad][0]:g}, which its "
+                f"{model.title} calibration does not cover."
+            )
+        rows = np.lexsort([*([] if order is None else [order]), student, y, item])
+        order = None if order is None else order[rows]
+        return cls(model, tuple(labels), key, student[rows], item[rows], value[rows], y[rows], order)
+
+    @cached_property
+    def worked(self) -> Ints:
+        """Each student's number of responses."""
+        return np.bincount(self.student)
+
+    @cached_property
+    def share(self) -> Floats:
+        """Each student's mean response."""
+        return group_means(self.value, self.student)
+
+    @cached_property
+    def widths(self) -> Ints:
+        return self.model.widths(self.key)
+
+    @cached_property
+    def _layout(self) -> tuple[tuple[np.ndarray, ...], tuple[Floats, Floats]]:
+        bounds, width = np.searchsorted(self.item, np.arange(len(self.key) + 1)), self.widths.max()
+        # Rows of an odd number of cache lines do not compete for the same cache sets.
+        longest = (np.diff(bounds).max() // 8 + 1 | 1) * 8
+        space = np.zeros((3, ITEM + width + _SPARE_ROWS, longest)), np.zeros((2, width + 2, width))
+        return (self.y, self.student.astype(np.uint32), bounds, self.widths), space
+
+    def step_items(
+        self,
+        eta: Floats,
+        items: Floats,
+        prior: Floats,
+        stay: Floats,
+        climbing: bool,
+        rng: np.random.Generator,
+    ) -> Floats:
+        """Update the items in place, and return `student_sums` at their new values."""
+        noise = rng.standard_normal((len(stay), *items.shape))
+        luck = rng.standard_exponential((len(stay), len(items)))
+        return self._pass(eta, items, prior, noise, luck, stay, climbing)
+
+    def student_sums(self, eta: Floats, items: Floats) -> Floats:
+        """Return each student's log-likelihood, score and information, shaped (3, student)."""
+        nothing = np.empty((0, 0))
+        return self._pass(eta, items, nothing, np.empty((0, 0, 0)), nothing, np.empty(0), False)
+
+    def _pass(self, eta: Floats, items: Floats, *step: np.ndarray | bool) -> Floats:
+        (responses, space), sums = self._layout, np.zeros((len(eta), 3))
+        self.model.one_pass(*responses, eta, items, *step, *space, sums)
+        return sums.T

@@ -1,0 +1,232 @@
+"""Linear regression with nested random intercepts, which one pass up the tree integrates out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from numba import njit
+from scipy.linalg import lapack
+
+from estimation.arrays import Floats, Ints
+
+_SLICE_WIDTH, _SLICE_TRIES = 1.0, 24
+_OVERRELAXATION = -0.8
+
+Values = TypeVar("Values", float, Floats)
+
+
+def overrelax(deviation: Values, noise: Values) -> Values:
+    """Return a normal's next deviation from its mean, on the far side (Adler's method).
+
+    `noise` is a fresh deviation. The overshoot offsets the drag of the imputed etas.
+    """
+    return _OVERRELAXATION * deviation + (1 - _OVERRELAXATION**2) ** 0.5 * noise
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Nested groups, numbered through the levels from the finest. A root's parent is -1."""
+
+    leaf: Ints
+    """Each student's finest group."""
+    parent: Ints
+    level: Ints
+
+    @classmethod
+    def of(cls, groups: Sequence[Ints], students: int) -> "Tree":
+        """Build it from each student's group at each level. With no levels it has one idle leaf."""
+        if not len(groups):
+            return cls(np.zeros(students, np.int64), np.full(1, -1), np.full(1, -1))
+        sizes = [group.max() + 1 for group in groups]
+        first = np.cumsum([0, *sizes])
+        parent = np.full(first[-1], -1)
+        for index in range(len(groups) - 1):
+            parent[first[index] + groups[index]] = first[index + 1] + groups[index + 1]
+        return cls(groups[0], parent, np.repeat(np.arange(len(sizes)), sizes))
+
+    def total(self, values: Floats, rows: slice = slice(None)) -> Floats:
+        """Add up these students' values in their leaves."""
+        return np.bincount(self.leaf[rows], values, len(self.parent)).astype(float, copy=False)
+
+
+class Regression:
+    """A weighted regression in which each class of students, a slice, has one weight.
+
+    `fixed` is shaped (term, student). Its sums are taken once.
+    """
+
+    def __init__(self, fixed: Floats, classes: Sequence[slice], tree: Tree) -> None:
+        self.fixed, self.classes, self.tree = fixed, classes, tree
+        self.sizes = [rows.stop - rows.start for rows in classes]
+        with_one = np.vstack([np.ones(fixed.shape[1]), fixed])
+        self.grams = np.stack([fixed[:, rows] @ fixed[:, rows].T for rows in classes], axis=-1)
+        sums = [[tree.total(term[rows], rows) for term in with_one] for rows in classes]
+        self._sums = np.transpose(sums, (0, 2, 1)).reshape(len(classes), -1)
+
+    def leaf_sums(self, weights: Floats) -> Floats:
+        """Return each leaf's total weight and then its weighted sum of each fixed term."""
+        return (weights @ self._sums).reshape(*weights.shape[:-1], len(self.tree.parent), -1)
+
+    def summarise(self, weights: Floats, varying: Floats) -> "Summary":
+        """`varying` holds the other terms, and last the response."""
+        k, weighted = len(self.fixed), varying * np.repeat(weights, self.sizes)
+        gram = np.empty((k + len(varying),) * 2)
+        gram[:k, :k] = self.grams @ weights
+        gram[k:, :k] = weighted @ self.fixed.T
+        gram[:k, k:] = gram[k:, :k].T
+        gram[k:, k:] = weighted @ varying.T
+        leaves = np.empty((len(self.tree.parent), 1, 1 + len(gram)))
+        leaves[:, 0, : k + 1] = self.leaf_sums(weights)
+        _add_by_leaf(self.tree.leaf, weighted, leaves[:, 0, k + 1 :])
+        return Summary(self.tree, gram, leaves)
+
+
+@dataclass(eq=False)
+class Summary:
+    """All that the data say about the coefficients and about one or more kinds of intercept.
+
+    `gram` is of the terms and, last, the response. `leaves` is shaped (group, kind, column): an
+    intercept's weighted products with each kind and then with the columns of `gram`. SDs are
+    shaped (kind, level).
+    """
+
+    tree: Tree
+    gram: Floats
+    leaves: Floats
+
+    def _given(self, coefficients: Floats) -> Floats:
+        """Return the leaves with the residual in place of the terms and the response."""
+        kinds = self.leaves.shape[1]
+        given = self.leaves[..., : kinds + 1].copy()
+        rows = self.leaves.reshape(-1, self.leaves.shape[-1])
+        given.reshape(len(rows), -1)[:, -1] = rows[:, -1] - rows[:, kinds:-1] @ coefficients
+        return given
+
+    def collapse(self, sds: Floats) -> tuple[Floats, float]:
+        """Integrate out the intercepts. Return the Gram matrix, and the log determinant's rise."""
+        rows = np.empty_like(self.leaves)
+        rise = _climb(self.tree.parent, self.tree.level, sds, self.leaves, rows)[0]
+        explained = rows.reshape(-1, rows.shape[-1])[:, len(sds) :]
+        return self.gram - explained.T @ explained, rise
+
+    def draw_sds(
+        self, coefficients: Floats, sds: Floats, free: int, scale: float, rng: np.random.Generator
+    ) -> None:
+        """Update the first kind's first `free` SDs, with every intercept integrated out.
+
+        Drawn given the intercepts instead, a small SD would hold them small, and they it.
+        """
+        if free:
+            luck, given, tree = rng.random((free, _SLICE_TRIES)), self._given(coefficients), self.tree
+            _slice_sds(tree.parent, tree.level, sds, given, np.empty_like(given), scale, luck)
+
+    def draw_coefficients(
+        self, current: Floats, sds: Floats, prior: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """Take a reversible step on the coefficients, with the intercepts integrated out.
+
+        `prior` has a row of means and one of SDs.
+        """
+        gram, prior_precision = self.collapse(sds)[0], prior[1] ** -2
+        root = lapack.dpotrf(gram[:-1, :-1] + np.diag(prior_precision))[0]
+        mean = lapack.dpotrs(root, gram[-1, :-1] + prior[0] * prior_precision)[0]
+        noise = lapack.dtrtrs(root, rng.standard_normal(len(mean)))[0]
+        return mean + overrelax(current - mean, noise)
+
+    def draw_intercepts(
+        self, coefficients: Floats, sds: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """Return, shaped (kind, group), each group's intercept plus those of the groups above."""
+        given, tree = self._given(coefficients), self.tree
+        totals, rows = rng.standard_normal((len(sds), len(given))), np.empty_like(given)
+        _climb(tree.parent, tree.level, sds, given, rows)
+        _descend(tree.parent, tree.level, sds, rows, totals)
+        return totals
+
+
+@njit(cache=True)
+def _add_by_leaf(leaf: Ints, values: Floats, sums: Floats) -> None:
+    for j in range(len(values)):
+        for node in range(len(sums)):
+            sums[node, j] = 0
+        run = 0.0  # students come in runs that share a leaf
+        for i in range(len(leaf)):
+            run += values[j, i]
+            if i + 1 == len(leaf) or leaf[i + 1] != leaf[i]:
+                sums[leaf[i], j] += run
+                run = 0.0
+
+
+@njit(cache=True, error_model="numpy")
+def _climb(
+    parent: Ints, level: Ints, sds: Floats, leaves: Floats, rows: Floats
+) -> tuple[float, float]:
+    """Integrate out each intercept in turn, and pass what its data still say to its parent.
+
+    Each of `rows` becomes an intercept's sums times its conditional SD. Return the rise in the
+    log determinant, and the last column's sum of squares that the intercepts explain.
+    """
+    nodes, kinds, columns = leaves.shape
+    source, copy = leaves.reshape(-1), rows.reshape(-1)
+    for index in range(len(source)):
+        copy[index] = source[index]
+    rise, product, explained = 0.0, 1.0, 0.0
+    for node in range(nodes):
+        up = parent[node]
+        for kind in range(kinds):
+            sd = sds[kind, level[node]] if level[node] >= 0 else 0.0
+            growth = 1 + sd * sd * rows[node, kind, kind]
+            spread = sd / np.sqrt(growth)
+            if up >= 0:
+                for j in range(columns):
+                    rows[up, kind, j] += rows[node, kind, j]
+            for j in range(columns):
+                rows[node, kind, j] *= spread
+            for other in range(kinds):
+                if (target := node if other > kind else up) >= 0:
+                    for j in range(columns):
+                        rows[target, other, j] -= rows[node, kind, other] * rows[node, kind, j]
+            explained += rows[node, kind, columns - 1] * rows[node, kind, columns - 1]
+            product *= growth
+            if product > 1e200:
+                rise, product = rise + np.log(product), 1.0
+    return rise + np.log(product), explained
+
+
+@njit(cache=True, error_model="numpy")
+def _descend(parent: Ints, level: Ints, sds: Floats, rows: Floats, totals: Floats) -> None:
+    """Turn standard normal `totals` into draws, in the reverse of `_climb`'s order."""
+    nodes, kinds, _ = rows.shape
+    for node in range(nodes - 1, -1, -1):
+        up = parent[node]
+        for kind in range(kinds - 1, -1, -1):
+            sd = sds[kind, level[node]] if level[node] >= 0 else 0.0
+            own = totals[kind, node] + rows[node, kind, kinds]
+            for other in range(kinds):
+                if (source := node if other > kind else up) >= 0:
+                    own -= rows[node, kind, other] * totals[other, source]
+            # The conditional SD, recovered from the precision that it scaled.
+            half = 0.5 * sd * rows[node, kind, kind]
+            own *= sd / (half + np.sqrt(1 + half * half))
+            totals[kind, node] = own + (totals[kind, up] if up >= 0 else 0.0)
+
+
+@njit(cache=True, error_model="numpy")
+def _slice_sds(
+    parent: Ints, level: Ints, sds: Floats, leaves: Floats, rows: Floats, scale: float, luck: Floats
+) -> None:
+    """Neal's slice sampler. The density is even in each SD, so an interval may cross zero."""
+    rise, explained = _climb(parent, level, sds, leaves, rows)
+    for j in range(len(luck)):
+        start = sds[0, j]
+        height = 0.5 * (explained - rise) + np.log(1 - luck[j, 0])
+        low = start - _SLICE_WIDTH * luck[j, 1]
+        high = low + _SLICE_WIDTH
+        for attempt in range(2, luck.shape[1]):
+            tried = low + (high - low) * luck[j, attempt] if attempt + 1 < luck.shape[1] else start
+            sds[0, j] = abs(tried)
+            rise, explained = _climb(parent, level, sds, leaves, rows)
+            if 0.5 * (explained - rise + (start * start - tried * tried) / scale / scale) > height:
+                break
+            low, high = (tried, high) if tried < start else (low, tried)

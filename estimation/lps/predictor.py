@@ -1,0 +1,161 @@
+"""What a fit says about students who were not in the trial."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+
+from estimation.arrays import Floats, group_rows
+from estimation.errors import RecordsError, RtiplanError
+from estimation.lps.covariates import Terms
+from estimation.lps.items import MEASUREMENTS
+from estimation.lps.log import Log
+from estimation.lps.study import read_responses, read_students
+from estimation.sheet import Source, tidy
+
+_GRID, _ZOOMS = np.linspace(-6, 6, 25), 3
+
+
+@dataclass(frozen=True, eq=False)
+class CovariateModel:
+    """The moments from which eta can be regressed on any subset of a trial's terms."""
+
+    terms: Terms = field(default_factory=Terms)
+    typical: dict[str, float | str] = field(default_factory=dict)
+    mean: Floats = field(default_factory=lambda: np.empty(0))
+    covariance: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    with_eta: Floats = field(default_factory=lambda: np.empty(0))
+
+    def regress(self, students: pd.DataFrame) -> tuple[Floats, Floats]:
+        """Return eta's mean, and the variance explained, by the columns that each student has."""
+        typed = self.terms.typed(students)
+        x = self.terms.evaluate(typed.fillna(self.typical))[0].to_numpy() - self.mean
+        needs = self.terms.sources.values()
+        known = np.column_stack([typed[list(columns)].notna().all(axis=1) for columns in needs])
+        mean, explained = np.zeros((2, len(x)))
+        for rows in group_rows(pd.DataFrame(known).groupby(list(range(len(needs)))).ngroup().values):
+            used = known[rows[0]]
+            weights = np.linalg.solve(self.covariance[np.ix_(used, used)], self.with_eta[used])
+            mean[rows], explained[rows] = x[rows][:, used] @ weights, weights @ self.with_eta[used]
+        return mean, explained
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EffectPredictor:
+    """A trial's effect curve and item calibration. It holds nothing about any one student.
+
+    The effect, in the outcome's units, is `b0 + b1 * eta + b2 * (eta**2 - eta_sd**2)`.
+    """
+
+    b0: Floats
+    b1: Floats
+    b2: Floats
+    outcome_sd: float
+    eta_sd: float
+    measurement: str
+    items: pd.DataFrame
+    parameters: Floats
+    """The items, as the measurement model takes them."""
+    key: Floats
+    covariate_model: CovariateModel = field(default_factory=CovariateModel)
+
+    @classmethod
+    def rasch(
+        cls,
+        b0: ArrayLike,
+        b1: ArrayLike,
+        difficulty: Mapping[object, float],
+        eta_sd: float = 1.0,
+        outcome_sd: float = 1.0,
+    ) -> "EffectPredictor":
+        """Build one from known values, or draws, of a Rasch model without covariates."""
+        first, second = (np.ravel(b).astype(float) for b in np.broadcast_arrays(b0, b1))
+        labels = pd.Index([tidy(item) for item in difficulty], name="item")
+        items = pd.DataFrame({"difficulty": list(difficulty.values())}, labels, dtype=float)
+        parameters, key = -items.to_numpy(), np.empty((len(items), 0))
+        return cls(first, second, 0 * first, outcome_sd, eta_sd, "rasch", items, parameters, key)
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """The columns that the trial's covariates were made of."""
+        return self.covariate_model.terms.columns
+
+    def predict(
+        self,
+        responses: Source | None = None,
+        students: Source | None = None,
+        covariates: Collection[str] | None = None,
+        student: str = "student",
+    ) -> pd.DataFrame:
+        """Return eta and the effect, each with its SD, for the students of either table.
+
+        `covariates` names the columns of `students` to use: by default all of the trial's. An
+        empty cell leaves that column out for that student. `unused` counts the responses that
+        were cut short, or whose item the trial did not calibrate.
+        """
+        if responses is None and students is None:
+            raise RtiplanError("A prediction needs responses, students or both.")
+        if self.measurement == "share":
+            raise RtiplanError("A prediction needs a measurement model, not the observed share.")
+        table = pd.DataFrame() if students is None else read_students(students, student)
+        log = None if responses is None else read_responses(responses, student, self.covariates)
+        ids = table.index if log is None else log["student"].cat.categories.union(table.index)
+        mean, explained = np.zeros((2, len(ids)))
+        if columns := self._columns(covariates, None if students is None else table):
+            mean, explained = self.covariate_model.regress(table[columns].reindex(ids))
+        moments, used, unused = self._moments(mean, np.sqrt(self.eta_sd**2 - explained), log, ids)
+
+        b = np.stack([self.b0 - self.b2 * self.eta_sd**2, self.b1, self.b2])
+        effect, products = b.mean(axis=1) @ moments[:3], b @ b.T / b.shape[1]
+        square = sum(products[j, k] * moments[j + k] for j in range(3) for k in range(3))
+        return pd.DataFrame(
+            {"student": ids, "responses": used, "unused": unused, "eta": moments[1]}
+            | {"eta_sd": np.sqrt(moments[2] - moments[1] ** 2), "effect": effect}
+            | {"effect_sd": np.sqrt(np.maximum(square - effect**2, 0))}
+        )
+
+    def _columns(self, chosen: Collection[str] | None, students: pd.DataFrame | None) -> list[str]:
+        if chosen is None:
+            chosen = () if students is None else self.covariates
+        columns = list(dict.fromkeys([chosen] if isinstance(chosen, str) else chosen))
+        for name in columns:
+            if name not in self.covariates:
+                known = ", ".join(self.covariates) or "none"
+                raise RtiplanError(f"{name!r} was not a covariate of the trial. It had: {known}.")
+            if students is None or name not in students:
+                raise RecordsError(
+                    f"The students have no column {name!r}. Add it, or name the covariates to use."
+                )
+        return columns
+
+    def _moments(
+        self, mean: Floats, sd: Floats, responses: pd.DataFrame | None, ids: pd.Index
+    ) -> tuple[Floats, np.ndarray, np.ndarray]:
+        """Return eta's moments 0 to 4, from grids that close in on each student's posterior."""
+        log, (used, unused) = None, np.zeros((2, len(ids)), np.int64)
+        if responses is not None and len(responses):
+            who = responses["student"].cat.set_categories(ids).cat.codes.to_numpy(np.int64)
+            labels = self.items.index
+            item = labels.get_indexer(responses["item"].cat.categories)[responses["item"].cat.codes]
+            if (item < 0).all():
+                raise RecordsError(
+                    f"None of these items was in the trial, whose first is {labels[0]!r}."
+                )
+            keep = (item >= 0) & ~responses["cut_short"].to_numpy()
+            used, unused = (np.bincount(who[rows], minlength=len(ids)) for rows in (keep, ~keep))
+            model, values = MEASUREMENTS[self.measurement], responses["response"].to_numpy()
+            log = Log.of(model, labels, self.key, who[keep], item[keep], values[keep])
+        centre, spread, items = mean, sd, np.array(self.parameters, order="C")
+        for _ in range(1 if log is None else _ZOOMS):
+            eta = centre + spread * _GRID[:, None]
+            density = -0.5 * ((eta - mean) / sd) ** 2
+            if log is not None:
+                density += [log.student_sums(row, items)[0] for row in eta]
+            weight = softmax(density, axis=0)
+            centre = np.sum(weight * eta, axis=0)
+            spread = np.maximum(np.sqrt(np.sum(weight * (eta - centre) ** 2, axis=0)), spread / 6)
+        terms = np.cumprod([weight, eta, eta, eta, eta], axis=0)
+        return terms.sum(axis=1), used, unused

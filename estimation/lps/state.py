@@ -1,0 +1,105 @@
+"""One point in the model's parameters, on the scale that both engines work on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from estimation.arrays import Floats, group_means
+from estimation.lps.items import Share
+from estimation.lps.trial import Trial
+
+EFFECTS = ("a", "b0", "b1", "b2")
+
+
+@dataclass(eq=False, slots=True)
+class State:
+    """Covariates and the outcome are standardised. Items see `eta + offset`.
+
+    Eta's regression has no intercept. Where items have slopes, only the priors fix its scale.
+    """
+
+    eta: Floats
+    """For every student, though only the treated's need be current."""
+    offset: float
+    items: Floats
+    beta_m: Floats
+    sigma_m: float
+    sd_m: Floats
+    expected: Floats
+    """Each student's mean of eta, from the covariates and the groups."""
+    effects: Floats
+    """a, b0, b1 and b2."""
+    beta_y: Floats
+    sigma_y: Floats
+    """Control, then treated."""
+    sd_y: Floats
+    baseline: Floats
+    """Each student's mean outcome from the block, the covariates and the groups."""
+
+    def eta_part(self, eta: Floats, treated: int) -> Floats:
+        """Return the rest of the mean outcome. The first `treated` of these students are so."""
+        a, b0, b1, b2 = self.effects
+        part, theirs = a * eta, eta[:treated]
+        part[:treated] += b0 + (b1 + b2 * theirs) * theirs if b2 else b0 + b1 * theirs
+        return part
+
+    def impute(self, trial: Trial, treated: bool, rng: np.random.Generator) -> None:
+        """Draw eta for one arm's students among those for whom it is integrated out."""
+        rows = slice(trial.explicit, trial.treated) if treated else slice(trial.treated, None)
+        if len(mean := self.expected[rows]):
+            a, b0, b1, _ = self.effects
+            slope, noise = a + b1 * treated, self.sigma_y[int(treated)] ** 2
+            variance = 1 / (self.sigma_m**-2 + slope**2 / noise)
+            gain, left = variance * slope / noise, trial.y[rows] - self.baseline[rows] - b0 * treated
+            drawn = variance**0.5 * rng.standard_normal(len(mean))
+            self.eta[rows] = (1 - gain * slope) * mean + gain * left + drawn
+
+
+def starting_state(trial: Trial, rng: np.random.Generator) -> State:
+    """Return a rough point, scattered more widely than a posterior would be."""
+    log, model, logged, levels = trial.log, trial.model, trial.logged, len(trial.groups)
+    eta, items = np.zeros(trial.size), np.empty((len(log.key), len(model.columns(log.key))))
+    if isinstance(model, Share):
+        eta[:logged] = (log.share - log.share.mean()) / log.share.std()
+    else:
+        score, direction = _first_component(trial)
+        eta[:logged] = 0.8 * score + rng.normal(0.3 * rng.normal(), 0.4, logged)
+        items[:] = trial.settings.priors.of(model.columns(log.key))[0]
+        items[model.has("slope", log.key)] = direction if "slope" in model.parameters else []
+        columns = np.array(model.columns(log.key)) == "intercept"
+        items[:, columns] = model.start(log.y, log.item, log.key)
+        items[np.arange(items.shape[1]) >= log.widths[:, None]] = np.nan
+
+    def scatter(size: int) -> Floats:
+        return rng.lognormal(0, 0.3, size)
+
+    return State(
+        eta=eta,
+        offset=0.0,
+        items=items,
+        beta_m=np.zeros(len(trial.x)),
+        sigma_m=float(0.8 * scatter(1)[0]),
+        sd_m=0.3 * scatter(levels),
+        expected=np.zeros(trial.size),
+        effects=rng.normal(0, 0.1, 4) * [1, 1, 1, 0.1 * trial.quadratic],
+        beta_y=np.zeros(len(trial.x)),
+        sigma_y=0.8 * scatter(2),
+        sd_y=0.2 * scatter(levels),
+        baseline=np.zeros(len(trial.y)),
+    )
+
+
+def _first_component(trial: Trial) -> tuple[Floats, Floats]:
+    """Return students' rough scores, and -1 for each item that runs against the others."""
+    log = trial.log
+    centred = log.y - group_means(log.y, log.item)[log.item]
+    centred /= np.sqrt(group_means(centred**2, log.item))[log.item]
+    direction = np.ones(len(log.key))
+    for _ in range(4 if "slope" in trial.model.parameters else 0):
+        signed = centred * direction[log.item]
+        others = np.bincount(log.student, signed)[log.student] - signed
+        agreement = np.bincount(log.item, centred * others)
+        direction = 0.5 * direction + 0.5 * agreement / (np.abs(agreement).max() + 1e-9)
+    direction = np.where(direction * direction.sum() < 0, -1.0, 1.0)
+    score = np.bincount(log.student, centred * direction[log.item]) / (log.worked + 3)
+    return (score - score.mean()) / (score.std() + 1e-9), direction

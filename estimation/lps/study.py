@@ -1,0 +1,245 @@
+"""A trial's two tables and the user's choices, read and checked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from estimation.errors import RecordsError, RtiplanError
+from estimation.lps.covariates import Terms, impute
+from estimation.lps.priors import LpsPriors
+from estimation.privacy import few
+from estimation.sheet import Source, fold, tidy
+from estimation.tables import read_table
+
+ResponseSource: TypeAlias = Source | Sequence[str]
+"""A long or wide table, or the names of the items' columns in the table of students."""
+
+_YES_NO = {"1": 1, "true": 1, "yes": 1, "y": 1, "0": 0, "false": 0, "no": 0, "n": 0}
+_ARMS = _YES_NO | {"treated": 1, "treatment": 1, "t": 1, "control": 0, "c": 0}
+_CUT_SHORT = -np.inf
+_ENDINGS = _YES_NO | {"mastered": 1, "graduated": 1, "promoted": 0, "cut short": _CUT_SHORT}
+_FAR_OUT = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What to fit. With no outcome, it is the measurement model alone."""
+
+    outcome: str | None = None
+    treatment: str | None = None
+    covariates: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    block: str | None = None
+    measurement: str | None = None
+    effect: str = "linear"
+    priors: LpsPriors = field(default_factory=LpsPriors)
+    rare: float = 0.05
+    max_unlogged: float | None = 0.9
+    engine: str = "native"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, choices in (("effect", ("linear", "quadratic")), ("engine", ("native", "stan"))):
+            if (value := getattr(self, name)) not in choices:
+                raise RtiplanError(f"{name} must be {' or '.join(choices)}, not {value!r}.")
+        if not 0 <= self.rare <= 1:
+            raise RtiplanError(f"rare is a share, from 0 to 1, not {self.rare!r}.")
+        if self.max_unlogged is not None and not 0 < self.max_unlogged <= 1:
+            raise RtiplanError(f"max_unlogged is a share above 0, not {self.max_unlogged!r}.")
+        if not isinstance(self.seed, int | np.integer) or self.seed < 0:
+            raise RtiplanError(f"seed must be a whole number, 0 or more, not {self.seed!r}.")
+        if len(set(self.groups)) < len(self.groups):
+            raise RtiplanError("groups names a column twice.")
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The columns that name a student's groups and block."""
+        return tuple(dict.fromkeys([*self.groups, *filter(None, [self.block])]))
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Everything that a refit needs. Nothing has been set aside yet."""
+
+    settings: Settings
+    students: pd.DataFrame
+    """Indexed by ID, in order. The covariates are complete."""
+    responses: pd.DataFrame
+    """student, item, response and cut_short, then any other columns of a long table."""
+    imputed: pd.DataFrame
+    """For each covariate's column, whether the student's value was imputed."""
+    imputation_error: dict[str, float]
+    notes: tuple[str, ...] = ()
+
+
+def read_study(
+    students: Source | None, responses: ResponseSource, student: str, settings: Settings
+) -> Study:
+    """Read both tables, put them in a canonical order, and impute missing covariates."""
+    terms = Terms(settings.covariates)
+    if students is None:
+        log = read_responses(responses, student, numbered=True)
+        table = pd.DataFrame(index=log["student"].cat.categories)
+        if settings.covariates or settings.groups:
+            raise RtiplanError("Covariates and groups need a table of students.")
+    else:
+        table = read_students(students, student, settings.labels)
+        terms = terms.bind(table)
+        roles = [name for name in (settings.outcome, settings.treatment) if name]
+        _require(table, roles)
+        if clash := set(terms.columns) & set(roles):
+            raise RtiplanError(f"{clash.pop()!r} cannot also be a covariate.")
+        reserved = (*roles, *settings.labels, *terms.columns)
+        if isinstance(responses, list | tuple | pd.Index):
+            _require(table, list(responses))
+            responses = table[list(responses)].rename_axis(student).reset_index()
+        log = read_responses(responses, student, reserved)
+        table = _typed(table[list(dict.fromkeys(reserved))], settings)
+    known = log["student"].cat.categories.isin(table.index)
+    if not known.all():
+        row = log.index[~known[log["student"].cat.codes]].min()
+        raise RecordsError(
+            f"The responses hold {(~known).sum():,} unknown student(s), the first in row {row}: "
+            "they are not in the table of students. Add them there, or make the IDs match."
+        )
+    log["student"] = log["student"].cat.set_categories(table.index)
+    columns = list(terms.columns)
+    site = table[settings.groups[-1]] if settings.groups else None
+    complete, errors = impute(terms.typed(table), site, settings.seed)
+    notes = _far_out(table[[*columns, *filter(None, [settings.outcome])]])
+    missing = table[columns].isna()
+    return Study(
+        settings, table.assign(**complete), log.reset_index(drop=True), missing, errors, notes
+    )
+
+
+def read_students(source: Source, student: str, labels: Sequence[str] = ()) -> pd.DataFrame:
+    """Return the table, indexed by ID and in its order."""
+    table = read_table(source, "students", text=tuple(dict.fromkeys([student, *labels])))
+    for column in (student, *labels):
+        _reject(table[column].isna(), "students", column, "is empty. Fill it in, or delete the row")
+    _reject(table[student].duplicated(), "students", student, "repeats an ID. Keep one row each")
+    ids = pd.Index(table[student].to_numpy(dtype=object), dtype=object)
+    return table.set_axis(ids).sort_index()
+
+
+def read_responses(
+    source: ResponseSource, student: str, reserved: Sequence[str] = (), numbered: bool = False
+) -> pd.DataFrame:
+    """Return the log in long form, indexed by row. An empty cell is a section not worked.
+
+    A wide table may not hold the columns `reserved`. If `numbered`, it may lack IDs.
+    """
+    peek = source if isinstance(source, pd.DataFrame) else read_table(source, "responses")
+    titles = {fold(tidy(title)): tidy(title) for title in peek.columns}
+    if "item" in titles or "response" in titles:
+        table = read_table(source, "responses", text=(student, "item"))
+        known = ("response", "order", "cut_short")
+        table = table.rename(columns={titles[name]: name for name in known if name in titles})
+        _require(table, ["response"], "responses")
+        if student != "student":
+            table = table.drop(columns="student", errors="ignore")
+        table = table.rename(columns={student: "student"})
+        table["response"] = _coded(table["response"], "responses", _ENDINGS, numbers=True)
+    else:
+        anonymous = numbered and fold(student) not in titles
+        wide = read_table(source, "responses", text=() if anonymous else (student,))
+        table = _lengthened(wide, wide.index.astype(str) if anonymous else wide.pop(student))
+        if clash := [column for column in wide if column in reserved]:
+            raise RecordsError(
+                f"The responses' column {clash[0]!r} is not an item. A wide table of responses "
+                f"holds only {student!r} and a column for each item."
+            )
+    cut = table["response"] == _CUT_SHORT
+    if "cut_short" in table:
+        cut |= _coded(table["cut_short"], "responses", _YES_NO) == 1
+    table = table.assign(response=table["response"].mask(cut), cut_short=cut)
+    table = table[table["response"].notna() | cut]
+    if "order" in table and table["order"].dtype.kind not in "iuf":
+        table = table.assign(order=_coded(table["order"], "responses", {}, numbers=True))
+    for column in ("student", "item"):
+        codes, labels = pd.factorize(table[column], sort=True)
+        _reject(pd.Series(codes < 0, table.index), "responses", column, "is empty. Fill it in")
+        table[column] = pd.Categorical.from_codes(codes, pd.Index(labels, dtype=object))
+    return table
+
+
+def _lengthened(wide: pd.DataFrame, ids: pd.Series | pd.Index) -> pd.DataFrame:
+    values = [_coded(wide[item], "responses", _ENDINGS, numbers=True) for item in wide]
+    row, item = np.nonzero(~np.isnan(grid := np.reshape(values, (-1, len(wide))).T))
+    cells = {"student": np.asarray(ids)[row], "item": wide.columns.astype(str)[item]}
+    return pd.DataFrame(cells | {"response": grid[row, item]}, index=wide.index[row])
+
+
+def _typed(table: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+    if settings.outcome is None or settings.treatment is None:
+        return table
+    try:
+        arm = _coded(table[settings.treatment], "students", _ARMS)
+    except RecordsError:
+        values = sorted(map(tidy, table[settings.treatment].dropna().unique()))
+        raise RecordsError(
+            f"The treatment {settings.treatment!r} is not binary, coded 0 for control and 1 for "
+            f"treated. Its values are {', '.join(values[:6])}{', ...' * (len(values) > 6)}."
+        ) from None
+    if arm.isna().any():
+        raise RecordsError(
+            f"The treatment {settings.treatment!r} is empty for {arm.isna().sum():,} student(s). "
+            "Every student needs the arm that they were assigned to."
+        )
+    outcome = _coded(table[settings.outcome], "students", {}, numbers=True)
+    return table.assign(**{settings.treatment: arm, settings.outcome: outcome})
+
+
+def _coded(cells: pd.Series, label: str, words: dict, numbers: bool = False) -> pd.Series:
+    """Read cells that are these words or, if `numbers`, finite numbers. Empty ones stay NaN."""
+    if numbers and cells.dtype.kind in "iufb":
+        values = cells.astype(float)
+        bad = np.isinf(values)
+    else:
+        codes, distinct = pd.factorize(cells)
+        texts = pd.Series([fold(tidy(cell)).replace("_", " ") for cell in distinct], dtype=object)
+        read = texts.map(words).astype(float)
+        if numbers:
+            read = read.fillna(pd.to_numeric(texts, errors="coerce").replace(np.inf, np.nan))
+        values = pd.Series(np.append(read, np.nan)[codes], cells.index)
+        bad = values.isna() & (codes >= 0)
+    if bad.any():
+        allowed = ["a number"] * numbers + [w for w in words if len(w) > 1 or not numbers]
+        where = f", row {bad.idxmax()}" if cells.index.dtype.kind == "i" else ""
+        raise RecordsError(
+            f"The {label}{where}, column {cells.name!r}: {tidy(cells[bad].iloc[0])[:40]!r} cannot "
+            f"be read. Write {', '.join(allowed)}, or leave the cell empty."
+        )
+    return values
+
+
+def _require(table: pd.DataFrame, columns: Sequence[str], label: str = "students") -> None:
+    for column in columns:
+        if column not in table:
+            raise RecordsError(
+                f"The {label} have no column {column!r}. The columns are: "
+                f"{', '.join(map(str, table.columns))}."
+            )
+
+
+def _reject(bad: pd.Series, label: str, column: str, problem: str) -> None:
+    if bad.any():
+        raise RecordsError(f"The {label}, row {bad.idxmax()}: column {column!r} {problem}.")
+
+
+def _far_out(table: pd.DataFrame) -> tuple[str, ...]:
+    """Point out values that look like codes for no value, such as -999."""
+    notes = []
+    for name, column in table.select_dtypes("number").items():
+        low, high = column.quantile([0.1, 0.9])
+        far = (column < low - _FAR_OUT * (high - low)) | (column > high + _FAR_OUT * (high - low))
+        if high > low and far.any():
+            notes.append(
+                f"{name!r} lies far outside its usual range for {few(far.sum())} "
+                "students. If that is a code for no value, empty those cells and fit again."
+            )
+    return tuple(notes)
