@@ -147,8 +147,8 @@ def _advice(analysis: Analysis) -> list[str]:
         advice = ["Keep Tier 2, and fill every seat."]
     else:
         advice = ["Review what Tier 2 teaches, and what its students miss in class."]
-    if not analysis.audit.verdict.identified:
-        advice.append("Keep to the cut score, or record the reason for each exception.")
+    if analysis.audit.verdict.open_path:
+        advice.append("Keep to the cut score, or place by a rating that is recorded for all.")
     return advice
 
 

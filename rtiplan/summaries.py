@@ -15,7 +15,7 @@ _BINS_A_SIDE = 10
 
 
 def schools(audit: Audit) -> pd.DataFrame:
-    """Return each school's size, latest cuts, share seated and exception rate.
+    """Return each school's rule, latest cuts, share seated and exception rate.
 
     A hidden exception rate has a `ceiling`, which is too loose to tell its count.
     """
@@ -37,7 +37,6 @@ def schools(audit: Audit) -> pd.DataFrame:
         latest.setdefault(school, {})[grade] = cut
     return pd.DataFrame(
         {
-            "students": table.students.mask(hidden_rows(table.students.to_numpy())),
             "tiny": tiny,
             "rule": table.rule,
             "placed": table.placements > 0,
