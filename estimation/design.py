@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from estimation import kalman, misfit
@@ -20,6 +21,7 @@ from estimation.arrays import (
 from estimation.calibration import Calibration
 from estimation.cuts import Cuts
 from estimation.records import History, Records
+from estimation.thresholds import Split, rising
 
 # The columns. RESPONSE is how far the errors fall for each point of effect that is removed.
 ERROR, RESPONSE, DOSE, RULE, SHAM, DOSE3 = range(6)
@@ -57,14 +59,20 @@ class Design:
         knew. So the rule is applied to the score that keeping to it would have given.
         """
         first, _, observed, dose, _ = self.history
-        cuts, cut = self.cuts, self.cuts.prescribed_cut
+        cuts = self.cuts
         called_for = previous(cuts.seated if cuts.strict else cuts.prescribed, first) * gap
         if cuts.strict or not called_for.any():
             return observed, called_for
         usual = np.median(dose[called_for > 0, 0] / gap[called_for > 0])
         score = observed - effect * running_sum(dose[:, 0] - usual * called_for, first)
-        crosses = (score <= cut) != (observed <= cut)
-        return score, previous(np.where(crosses, score <= cut, cuts.prescribed), first) * gap
+        has_cut = cuts.decided & ~np.isnan(cuts.prescribed_cut)
+        pool = group_ids(self.window, pd.factorize(cuts.prescribed_cut)[0])
+        prescribed = Split(score, cuts.seated, pool, rising(score, has_cut)).prescriptions()
+        # A placement also moves classmates' prescriptions, by about one in all. That would reach
+        # the student's own instrument through the cell's mean, so it is put back.
+        peers = np.maximum(np.bincount(pool)[pool], np.roll(np.bincount(self.cell)[self.cell], -1))
+        prescribed += (cuts.seated - prescribed) / peers
+        return score, previous(np.where(has_cut, prescribed, cuts.prescribed), first) * gap
 
 
 def build_design(records: Records, cuts: Cuts) -> Design:
@@ -93,8 +101,16 @@ class Columns:
         self.design, self.spread, plain = design, calibration.spread, calibration.series
         history, first = design.history, plain.first
         dynamics = calibration.model.dynamics._replace(slope_mu=0.0)
-        noise = kalman.discount_outliers(plain, dynamics, _OUTLYING)
-        self.series = series = plain._replace(noise=noise)
+        self.before = kalman.run_filter(plain, dynamics)[0]
+        size = np.bincount(design.cell)[design.cell]
+        scatter = self._scatter(plain, size)
+        normal = misfit.chance_normal(*(scatter[rows & (size > 1)] for rows in (first, ~first)))
+        # Normal errors have no outliers, and to discount some would itself bend the forecasts.
+        outlying = _OUTLYING / max(1 - normal, 1e-9)
+        self.log_prior = misfit.log_prior(normal)
+        self.series = series = plain._replace(
+            noise=kalman.discount_outliers(plain, dynamics, outlying)
+        )
         self.before, after = kalman.run_filter(series, dynamics)
         self.belief, self.hidden = after[:, 0].copy(), after[:, 2].copy()
         forecast = self.before[:, 0]
@@ -107,20 +123,25 @@ class Columns:
         self._doses = total - previous(total, first)
         self._typical_year = float(np.mean((series.gap / self.spread)[~first]))
 
-        error = series.value - forecast
-        variance, size = self.before[:, 2] + plain.noise, np.bincount(design.cell)[design.cell]
-        scatter = error - group_means(error, design.cell)[design.cell]
-        scatter /= np.sqrt(variance * np.maximum(1 - 1 / size, 0.5))
-        self.log_prior = misfit.log_prior(*(scatter[k & (size > 1)] for k in (first, ~first)))
+        scatter, variance = self._scatter(plain, size), self.before[:, 2] + plain.noise
         compared = ~first & ((size > 1) | (size[~first] == 1).all())
         relative = _relative_size(scatter, self._forecast, compared)
         self.weight = ~first / (variance * relative**2)
         typical = np.sqrt(np.pi / 2) * np.abs(scatter[compared]).mean()
-        error, limit = self.centred(error), _OUTLYING * typical * relative * np.sqrt(variance)
+        error, limit = (
+            self.centred(plain.value - forecast),
+            outlying * typical * relative * np.sqrt(variance),
+        )
         self._error = np.clip(error, -limit, limit)
         response = self._doses[:, :1].copy()
         kalman.to_surprises(series, self.before, response)
         self._response = self.centred(response[:, 0]) * (np.abs(error) <= limit)
+
+    def _scatter(self, series: kalman.Series, size: Ints) -> Floats:
+        """Return each forecast error less its cell's mean, in the SDs that the model expects."""
+        error, cell = series.value - self.before[:, 0], self.design.cell
+        variance = (self.before[:, 2] + series.noise) * np.maximum(1 - 1 / size, 0.5)
+        return (error - group_means(error, cell)[cell]) / np.sqrt(variance)
 
     def centred(self, values: Floats) -> Floats:
         """Take out each cell's weighted mean."""

@@ -33,12 +33,8 @@ def curve(x: Floats) -> Floats:
     return _spline()[0].take(np.rint(step).astype(np.int64), axis=0)
 
 
-def log_prior(*samples: Floats) -> Floats:
-    """Weigh the priors by samples of errors that would be normal if the model were right.
-
-    Skew or heavy tails show that the model is wrong, however flat the curves look. Only errors
-    that are many and normal leave much weight on no misfit at all.
-    """
+def chance_normal(*samples: Floats) -> float:
+    """Return the probability that samples of errors are normal, from their skew and tails."""
     log_odds = np.log(_NORMAL_ODDS)
     for errors in samples:
         if len(errors) and (variance := np.mean(squares := errors * errors)):
@@ -49,10 +45,19 @@ def log_prior(*samples: Floats) -> Floats:
             departure, chance = np.array([skew, tails - 3]), np.array([6, 24]) / len(errors)
             wide = chance + _USUAL_DEPARTURE**2
             log_odds += 0.5 * np.sum(np.log(wide / chance) - departure**2 * (1 / chance - 1 / wide))
-    none = SIZES == SIZES[0]
+    return float(expit(log_odds))
+
+
+def log_prior(normal: float) -> Floats:
+    """Weigh the priors, given the probability that the errors are normal.
+
+    Skew or heavy tails show that the model is wrong, however flat the curves look. Only errors
+    that are many and normal leave much weight on no misfit at all.
+    """
+    none = SIZES[0] == SIZES
     if_normal = _RIGHT_IF_NORMAL * none / none.sum() + (1 - _RIGHT_IF_NORMAL) / len(SIZES)
     if_not = np.sqrt(SIZES) / np.sqrt(SIZES).sum()
-    return np.log(expit(log_odds) * if_normal + expit(-log_odds) * if_not)
+    return np.log(normal * if_normal + (1 - normal) * if_not)
 
 
 def standing(score: Floats, observed: Floats, dose: Floats, windows: list[Ints]) -> Floats:
