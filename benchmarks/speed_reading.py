@@ -86,7 +86,7 @@ def timings(path, **options):
     if path.suffix == ".csv":
         row["pandas"] = best(lambda: pd.read_csv(path))
     else:
-        row["pandas"] = best(lambda: pd.read_excel(path), 1)
+        row["pandas"] = best(lambda: pd.read_excel(path, engine="openpyxl"), 1)
         row["pandas, calamine"] = best(lambda: pd.read_excel(path, engine="calamine"))
     return row
 

@@ -27,6 +27,7 @@ MAX_ROWS = 5_000_000
 MAX_COLUMNS = 16_384
 MAX_CELLS = 30_000_000  # of one worksheet, which is held in memory whole
 HEADER_WITHIN = 50
+_LONGEST_LINE = 10_000_000
 _WORKBOOK_MARKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
 
 
@@ -199,6 +200,8 @@ class _Text:
         self.name, self._data = name, as_utf8(name, data)
         if b"\r" in data:
             check_size(name, self._data.count(b"\n") - 1)
+        if len(self._data) > _LONGEST_LINE and self._data.find(b"\n", 0, _LONGEST_LINE) < 0:
+            raise RecordsError(f"{name} is not a table: its first line is past the limit of 10 MB.")
         if not re.search(rb"\S", self._data):
             raise RecordsError(f"{name} is empty. Export it again.")
 

@@ -38,7 +38,7 @@ def of_subject(sheet: Sheet, measure: str | None, subjects: Sequence[str]) -> Bo
     """Mark the spells that bear on the measure. Support in maths is no dose of reading."""
     given = cells.values(sheet, "subject")
     names = sorted(set(given.texts) - {""})
-    wanted = {fold(subject) for subject in subjects}
+    wanted = {fold(str(subject)) for subject in subjects}
     if not wanted and _area(measure or "") and all(map(_area, names)):
         wanted = {name for name in names if _area(name) == _area(measure or "")}
     elif not wanted and len(names) <= 1:
@@ -49,6 +49,14 @@ def of_subject(sheet: Sheet, measure: str | None, subjects: Sequence[str]) -> Bo
             "Name each that bears on these scores with --subject (subjects in Python)."
         )
     return given.where(lambda name: not name or name in wanted)
+
+
+def holds_no_spell(sheet: Sheet) -> Bools:
+    """Mark the rows with no start and no support, such as a footnote or a student in Tier 1."""
+    undated = ~cells.values(sheet, "start").filled
+    vacant = undated.copy()
+    vacant[undated] = cells.tiers(sheet.keep(undated)) <= 1
+    return vacant
 
 
 def _area(name: str) -> str | None:
@@ -65,6 +73,7 @@ def read_spells(
     date_order: DateOrder | None,
 ) -> Joined:
     """Lay the spells beside the tests in `table`. `owner` is each spell's student, or -1."""
+    sheet.reject(~sheet["student"].filled, "student", "the ID is empty", "Fill it in.")
     tier = cells.tiers(sheet)
     sheet.reject(tier == 0, "tier", "{value} is not a tier", "Write 2 or 3.")
     start, end = _spell_times(sheet, clock, date_order)

@@ -40,7 +40,10 @@ def _unlike_the_rest(table: pd.DataFrame, first: Bools) -> Bools:
         middle, spread = np.where(small, by_grade, (middle, spread))
     distance = (score - middle) / spread
     zero &= ~np.isnan(distance)
-    suspect = (distance > _HIGH) | (distance < -_FAR) | zero
+    far, high = np.abs(distance) > _FAR, distance > _HIGH
+    # A high score that several students share is one of the widely spaced steps at a scale's top.
+    high[high] = pd.Series(score[high]).groupby([cell[high], score[high]]).transform("size") < 3
+    suspect = far | high | zero
     if not suspect.any():
         return suspect
 
@@ -50,7 +53,6 @@ def _unlike_the_rest(table: pd.DataFrame, first: Bools) -> Bools:
     change = np.abs(distance - usual)
     changes = change[trusted & ~np.isnan(usual)]
     unlike_self = change > (_UNLIKE_SELF * 1.4826 * np.median(changes) if len(changes) else np.inf)
-    far = np.abs(distance) > _FAR
     no_need = np.isnan(usual) & far & ((distance > 0) | (score < 0))
     implausible = suspect & (unlike_self | no_need | (np.abs(distance) > _IMPOSSIBLE))
     if not zero.any():

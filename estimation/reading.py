@@ -16,6 +16,7 @@ from estimation.doses import doses_from_columns
 from estimation.errors import RecordsError
 from estimation.files import Source
 from estimation.layouts.declaration import DateOrder
+from estimation.layouts.matching import is_risk_level
 from estimation.opening import LayoutSource, Opener, some_titles
 from estimation.plausibility import implausible_scores
 from estimation.privacy import few
@@ -79,7 +80,9 @@ def read_records(
     )
     if not tests:
         raise RecordsError(f"{lists[0].name} lists students but no scores. Add the scores.")
-    builder = _Builder(read_scores(tests, measure, calendar), opener)
+    builder = _Builder(
+        read_scores(tests, None if measure is None else str(measure), calendar), opener
+    )
     builder.place_in_years(Sheet.join(lists) if lists else None, calendar)
     builder.add_doses(spells, _listed(subjects), date_order, full_minutes)
     builder.find_screenings()
@@ -158,13 +161,16 @@ class _Builder:
         sheet = Sheet.join(sheets)
         bears = interventions.of_subject(sheet, self.scores.measure, subjects)
         self.entries.append(sheet.account(~bears, "other measure", "another subject", "subject"))
-        sheet = sheet.keep(bears)
+        vacant = bears & interventions.holds_no_spell(sheet)
+        self.entries.append(sheet.account(vacant, "blank", "no spell"))
+        sheet = sheet.keep(bears & ~vacant)
         owner = students.match_students(sheet, self.sheet, table.student.array)
         spells, entries, notes = interventions.read_spells(
             sheet, owner, table, self.first, self.clock, date_order
         )
         table["dose"] = table.dose.mask(spells.listed, spells.doses(2, full_minutes))
         table["dose3"] = table.dose3.mask(spells.listed, spells.doses(3))
+        table["served"] = spells.served()
         if np.isfinite(mean := spells.mean_minutes(2)):
             notes.append(
                 f"A year in Tier 2 means a year at {full_minutes or mean:,.0f} minutes a week. "
@@ -195,6 +201,10 @@ class _Builder:
         missed = table.score.isna().to_numpy()
         implausible = implausible_scores(sheet, table, first)
         if implausible.any():
+            if (implausible | missed).all():
+                cure = "Correct the layout's score_range, or the column that it reads."
+                sheet.fail(implausible, "score", "every score is out of range, as is {value}", cure)
+            table["rejected_score"] = table.score.where(implausible)
             table.loc[implausible, "score"] = np.nan
             # A retest may now stand for the student.
             table["window"], rounds = find_windows(table, first, label)
@@ -241,7 +251,7 @@ class _Builder:
     def _column_notes(self) -> list[str]:
         notes = []
         for part in self.sheet.parts:
-            unread = self.opener.unread[part.file]
+            unread = [t for t in self.opener.unread[part.file] if not is_risk_level(t)]
             if not part.layout.product and self.absent and unread:
                 notes.append(
                     f"The scores have no column named {' or '.join(self.absent)}. If one of those "

@@ -61,6 +61,11 @@ class Spells:
             intensity * (tier == level), self.tests, following(self.tests, self.first)
         )
 
+    def served(self) -> Floats:
+        """Return the years in any support from each test to the next, whatever its minutes."""
+        years = self._total(self._pieces[1] >= 2, self.tests, following(self.tests, self.first))
+        return np.where(self.listed, years, np.nan)
+
     def tiers(self, decision: Bools, grace: float) -> Ints:
         """Return the tier from each `decision` to the next, on every row between; 0 if unknown.
 

@@ -186,7 +186,9 @@ def _settle_lone_years(year: Floats, lone: Floats, usual: Floats, left: Bools) -
 def _from_terms_alone(sheet: Sheet, lone: Floats, usual: Floats, month: int) -> Timing:
     """Count years from the first school year, whose dates nothing gives."""
     year = np.zeros(len(sheet)) if np.isnan(lone).all() else lone - np.nanmin(lone)
-    if np.isnan(year).any() or year.max() > MAX_YEARS or not _opens_every_year(year, usual):
+    # In `Spring 2022` the year is the calendar's, so it does not name a school year.
+    in_term = sheet["window"].where(lambda label: terms.parse_term(label).lone_year).any()
+    if in_term or not (year <= MAX_YEARS).all() or not _opens_every_year(year, usual):
         sheet.fail(np.ones(len(sheet), bool), "window", "the school years are unclear", _GIVE_YEAR)
     season = Clock(date(_ANY_YEAR, month, 1)).from_days(usual)
     return Timing(year + season, Clock(), "window", np.ones(len(sheet), dtype=bool))

@@ -93,7 +93,7 @@ def _summary(records: Records, show_all: bool) -> str:
 
 def tables(records: Records) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """Return the tables of `FILES`."""
-    table = records.table.drop(columns=["year", "season", "age"])
+    table = records.table.drop(columns=["year", "season", "age", "served"], errors="ignore")
     table["window"] = (table.window + 1).where(records.screened).astype("Int64")
     table["tier"] = table.tier.where(table.tier > 0).astype("Int64")
     if records.clock.origin:

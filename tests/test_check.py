@@ -69,12 +69,16 @@ def test_false_zeros_and_wild_scores_in_real_data_are_flagged_and_real_scores_ar
     assert easycbm.groupby("student").score.max()[kept.student].between(1, 15).all()
 
 
+def test_the_top_of_a_real_scale_is_not_flagged(shared):
+    assert set(rp.read_records(shared / "data/star_reading.csv").set_aside.reason) == {"no score"}
+
+
 def test_a_flagged_score_decides_neither_the_effect_nor_a_seat(easycbm):
     raw = easycbm[(easycbm.grade == 3) & (easycbm.date < "2018-04")].reset_index(drop=True)
     raw["tier"] = 1 + raw.score.between(1, 70)
     emptied = raw.assign(score=raw.score.mask((raw.score == 0) | (raw.score > 300)))
     dirty, clean = (rp.read_records(rows) for rows in (raw, emptied))
-    pd.testing.assert_frame_equal(dirty.table, clean.table)
+    pd.testing.assert_frame_equal(dirty.table.drop(columns="rejected_score"), clean.table)
     roster = rp.plan(rp.GrowthModel(obs_mean=95, obs_std=35), dirty, 5, 110).roster
     assert roster.latest_score[roster.tier == 2].min() > 0
 

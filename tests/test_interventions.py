@@ -163,6 +163,13 @@ def test_support_in_another_subject_is_no_dose(write):
     assert named.set_aside.to_numpy().tolist() == [["groups.csv", 3, "another subject"]]
 
 
+def test_rows_that_hold_no_spell_are_passed_over(write):
+    spells = write(HEADER + "01,2024-09-10,,2\n02,,,Tier 1\nKept by the office\n", "groups.csv")
+    records = rp.read_records(write(SCORES), spells)
+    assert days_of(records, "served")[0] == 126
+    assert records.set_aside.reason.tolist() == ["no spell"] * 2
+
+
 def test_a_layout_for_the_spells(write):
     spells = write("Pupil,In,Out\n01,2024-09-10,2024-09-20\n", "groups.csv")
     layout = {"columns": {"student": "Pupil", "start": "In", "end": "Out"}, "values": {"tier": 2}}

@@ -136,6 +136,8 @@ def test_years_that_could_be_either_end_keep_their_order_and_claim_no_dates(writ
     records = rp.read_records(write(text))
     assert records.clock.origin is None
     assert list(records.table.time[:4].round(2)) == [0.12, 0.79, 1.12, 1.79]
+    with pytest.raises(rp.RecordsError, match="school years are unclear"):
+        rp.read_records(write("student,term,score\na,Spring 2022,1\na,Fall 2022,2\n"))
 
 
 @pytest.mark.parametrize(
@@ -149,6 +151,8 @@ def test_years_that_could_be_either_end_keep_their_order_and_claim_no_dates(writ
         ('columns.tier = "Tier given"', "fits no file.*no column 'Tier given'.*score, tier"),
         ('columns.score = "wcpm"', "fits no file.*no column 'wcpm'"),
         ('columns.start = "date"', "It is for interventions"),
+        ("columns.tier = []", "title is empty"),
+        ("score_range = [500, 900]", "every score is out of range"),
         ('terms.Fall = "15 Sept"', "like 09-15"),
     ],
 )
@@ -164,7 +168,8 @@ def test_a_faulty_layout_is_named(write, layout, message):
 def test_a_risk_level_is_never_a_tier(write, title, layout):
     with pytest.raises(rp.RecordsError, match="this is a risk level"):
         rp.read_records(write(LONG.replace("tier", title)), layout=layout)
-    assert not rp.read_records(write(LONG.replace("tier", "Risk Tier"))).table.dose.any()
+    records = rp.read_records(write(LONG.replace("tier", "Risk Tier")))
+    assert not (records.table.dose.any() or records.notes)
 
 
 @pytest.mark.parametrize("name", builtin_layouts())
@@ -322,6 +327,8 @@ def test_limits_are_met_before_the_reading(write, workbook, tmp_path, monkeypatc
         rp.read_records([tmp_path / "huge.csv"] * 2)
     with pytest.raises(rp.RecordsError, match="limit of 16,384 columns"):
         rp.read_records(write("a," * 20_000))
+    with pytest.raises(rp.RecordsError, match="limit of 10 MB"):
+        rp.read_records(write("a," * 6_000_000))
     with zipfile.ZipFile(path := workbook(scores=ROWS), "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/padding.xml", " " * 2_000_000)
     monkeypatch.setattr(files, "MAX_BYTES", 1_000_000)

@@ -149,6 +149,10 @@ def user_layout(name: str, declaration: str | Mapping[str, Any]) -> Layout:
     required = [titles for group in groups for titles in group.values()]
     required += [skip.column for skip in own.skip]
     required += [title for titles in own.flags.values() for title in titles]
+    if not all(titles and all(listed(titles)) for titles in required):
+        raise RecordsError(f"{name}: a column's title is empty. Fill it in, or delete the line.")
+    if "score" in own.values or any("score" in test.values for test in own.tests):
+        raise RecordsError(f"{name}, 'values.score': scores come from a column, under [columns].")
     # What the user says of a thing replaces the guess that a column of its name would be it.
     said = {*own.columns, *own.values, *(key for t in own.tests for key in (*t.columns, *t.values))}
     said |= {"date"} if "time" in said else set()

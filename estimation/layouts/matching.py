@@ -139,9 +139,14 @@ def _filled(titles: list[str], words: Mapping[str, str]) -> list[str]:
     return [_BLANK.sub(lambda blank: words.get(blank[1], blank[0]), title) for title in titles]
 
 
+def is_risk_level(title: str) -> bool:
+    """Say whether a title is that of the support a student needs, not of the support given."""
+    return bool(_RISK.search(fold(title)))
+
+
 def _refuse_risk_level(header: Titled, positions: Mapping[str, list[int]]) -> None:
     for title in (header.titles[at] for at in positions.get("tier", [])[:1]):
-        if _RISK.search(fold(title)):
+        if is_risk_level(title):
             raise RecordsError(
                 f"{header.name}, column {title!r}: this is a risk level, which says what a student "
                 "needed and not what they received. Leave it out, and give the support that was "
