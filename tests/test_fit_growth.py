@@ -87,7 +87,7 @@ def test_with_no_treatment_it_is_a_plain_growth_model():
     fit = rp.fit_growth(rp.read_records(MODEL.simulate(800, TEN).scores))
     assert_recovered(fit, slope_mu=0.8, obs_rel=0.9)
     assert (fit.model.treat_eff, fit.model.treat_std) == pytest.approx((0, 1), abs=0.01)
-    assert "Nobody had Tier 2" in repr(fit)
+    assert "keep their prior" in repr(fit)
 
 
 @pytest.mark.parametrize("assignment", ["ignorable", "override"])
@@ -229,7 +229,8 @@ def test_records_that_cannot_show_growth_or_overrides_are_refused():
     for table, assignment, message in (
         (scores[scores.time == 0], "ignorable", "two tests"),
         (scores.assign(score=np.repeat(np.arange(600.0), 3)), "ignorable", "gains that vary"),
-        (scores, "override", "needs placements"),
+        (scores, "override", "Nobody had Tier 2"),
+        (scores.assign(tier=1 + (scores.time > 0)), "override", "told from the slope"),
         (lottery, "override", "lottery"),
     ):
         with pytest.raises(rp.NotEstimableError, match=message):

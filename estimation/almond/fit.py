@@ -20,7 +20,7 @@ from estimation.almond.stan import check_for_stan, sample_in_stan
 from estimation.almond.variant import Variant
 from estimation.arrays import Floats
 from estimation.cuts import find_cuts
-from estimation.errors import NotEstimableError, RtiplanError
+from estimation.errors import RtiplanError
 from estimation.laplace import climb
 from estimation.records import Records, check_records
 from estimation.sampling import sample
@@ -131,8 +131,7 @@ def quick_effect(
     """Return the paper's effect in points a year, and its SD, from the mode and its curvature."""
     mode, _ = _prepare(records, Variant(_rate(assignment, None, None)), None)
     panel = mode.density.panel
-    if not panel.tiers[0]:
-        raise NotEstimableError("Nobody had Tier 2 before a test.")
+    panel.require_tier2()
     mean, std = mode.estimate("treat_eff")
     return panel.unit * mean, panel.unit * std
 
@@ -149,8 +148,8 @@ def _prepare(
     records: Records, variant: Variant, equating: Sequence[float] | None
 ) -> tuple[Mode, Placements | None]:
     panel = build_panel(records, variant, equating)
-    if variant.by_level and not panel.tiers.any():
-        raise NotEstimableError("by_level needs students who had support before a test.")
+    if (variant.by_level or variant.judged) and not panel.tiers[1]:
+        panel.require_tier2()
     placements = Placements(records, find_cuts(records), panel) if variant.judged else None
     return find_mode(panel, variant, placements), placements
 

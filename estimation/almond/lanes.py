@@ -173,7 +173,7 @@ def _sweep(
                 for lane in range(LANES):
                     _put(state, lane, _get(given, lane))
             total = tier2 + tier3
-            if total > 0:
+            if total != 0:
                 start, own = age[row] - elapsed, _FORMS + 2 * forms + group[row]
                 for lane in range(LANES):
                     lean = given[_BY_LEVEL, lane] * total

@@ -50,9 +50,9 @@ def find_mode(panel: Panel, variant: Variant, placements: Placements | None = No
     return mode
 
 
-def ascend(density: Density, start: Floats) -> Mode:
+def ascend(density: Density, start: Floats, tolerance: float = 0.01) -> Mode:
     """Climb to the mode, which a barrier keeps off the edges and so near the mean."""
-    return Mode(density, climb(partial(density, barrier=1.0), start))
+    return Mode(density, climb(partial(density, barrier=1.0), start, tolerance))
 
 
 def _settle_cuts(density: Density, point: Floats, placements: Placements) -> Mode:

@@ -13,6 +13,10 @@ from estimation.errors import NotEstimableError, RtiplanError
 from estimation.records import History, Records
 
 MAX_WINDOWS, MAX_GROUPS = 40, 2000
+UNCOMPARED = (
+    "Nearly all of these students had support at the same times, so its effect cannot be told "
+    "from the slope, or from a bend in everybody's growth. Add students who went without."
+)
 _BLENDS = 8  # steps between two windows at which a test's form is placed
 
 
@@ -36,6 +40,7 @@ class Panel:
     blend: Floats = field(default_factory=lambda: np.zeros((1, 0)))  # (forms, windows)
     windows: pd.DataFrame | None = None  # grade, year, season, age and equating
     groups: tuple[str, ...] = ()
+    uncompared: bool = False  # there were doses, but they are left out: see UNCOMPARED
 
     @classmethod
     def of(cls, history: History, kept: Bools) -> "Panel":
@@ -48,8 +53,20 @@ class Panel:
         if not min(unit, gains.std()) > 1e-9 * np.abs(history.score).max():
             raise NotEstimableError("Growth needs first scores that vary, and gains that vary.")
         score, none = (history.score - centre) / unit, np.zeros(len(history.age), dtype=np.int64)
-        timing = history.first, history.age, history.gap, np.ascontiguousarray(history.dose)
-        return cls(np.flatnonzero(kept), *timing, score, centre, unit, none, none)
+        uncompared = _lacks_comparison(history)
+        dose = np.zeros(history.dose.shape) if uncompared else np.array(history.dose, order="C")
+        rows = np.flatnonzero(kept), history.first, history.age, history.gap, dose, score
+        return cls(*rows, centre, unit, none, none, uncompared=uncompared)
+
+    def require_tier2(self) -> None:
+        """Refuse a panel that holds nothing about the effect of Tier 2."""
+        if not self.tiers[0]:
+            raise NotEstimableError(
+                UNCOMPARED
+                if self.uncompared
+                else "Nobody had Tier 2 before a test. Add a `tier` column or an interventions "
+                "file, with a screening before and after the support."
+            )
 
     @cached_property
     def anchor(self) -> float:
@@ -70,6 +87,20 @@ class Panel:
     def tiers(self) -> Bools:
         """Whether anybody had Tier 2, and Tier 3, before a test."""
         return self.dose.max(axis=0) > 0
+
+
+def _lacks_comparison(history: History) -> bool:
+    """Say whether doses differ over time far more than between students at the same time."""
+    later = ~history.first & (history.gap > 0)
+    if not history.dose[later].any():
+        return False
+    gap, age = history.gap[later], history.age[later]
+    intensity = history.dose[later].sum(axis=1) / gap
+    period = group_ids(np.searchsorted(np.quantile(age, np.arange(1, 20) / 20), age))
+    usual = np.bincount(period, gap * intensity) / np.bincount(period, gap)
+    between = gap @ (intensity - usual[period]) ** 2  # in student-years
+    overall = gap @ (intensity - np.average(intensity, weights=gap)) ** 2
+    return bool(between < min(overall / 3 + 1e-6, 5))
 
 
 def build_panel(records: Records, variant: Variant, equating: Sequence[float] | None) -> Panel:
@@ -140,6 +171,8 @@ def _with_groups(panel: Panel, records: Records) -> Panel:
     named = table.group.notna().to_numpy() if "group" in table else np.zeros(len(table), bool)
     source = previous(latest(named | first), first)[panel.rows]
     member = named[source] & panel.dose.any(axis=1) & ~first[panel.rows]
+    if panel.uncompared:
+        raise NotEstimableError(UNCOMPARED)
     if not member.any():
         raise NotEstimableError(
             "group_effects needs a `group` column that names each seated student's small group."

@@ -19,6 +19,7 @@ from estimation.arrays import Floats, Ints, group_ids, group_means, starts
 from estimation.cuts import Cuts
 from estimation.errors import NotEstimableError
 from estimation.records import Records
+from estimation.rules import Rule
 
 _RATES = np.linspace(0.002, 0.998, 21)
 _BEYOND = np.array([0.2, 0.5, 1.0, 2.0, 4.0])  # how far past all of a site's scores a cut may lie
@@ -37,17 +38,18 @@ class Placements:
         screening = np.flatnonzero(records.screened)
         school = records.column("school")[screening]
         # A school that never seats anybody has no rule to depart from.
-        usable = cuts.decided & ~cuts.carried & (np.bincount(school, cuts.seated) > 0)[school]
+        usable = cuts.decided & (np.bincount(school, cuts.seated) > 0)[school]
         usable &= np.isin(screening, panel.rows, kind="table")
-        if not (cuts.seated[usable].any() and panel.tiers.any()):
+        usable &= cuts.fit.rule == Rule.CUT  # the other rules read recorded scores alone
+        if not cuts.seated[usable].any():
             raise NotEstimableError(
-                "The override model needs placements that follow a screening, and a later test. "
-                "Add a `tier` column or an interventions file."
+                "The override model needs seats that were given by a cut on the latest screening, "
+                "and these records show none. The audit says how the seats were given."
             )
         owners = ["school", "classroom"] if cuts.by_classroom else ["school"]
         keys = [*owners, "window"]
         source = screening[usable]
-        site = group_ids(*(records.column(key)[source] for key in keys))
+        site = group_ids(cuts.fit.pool[usable])
         rows = np.searchsorted(panel.rows, source)
         order = np.lexsort((panel.score[rows], site))
         self.rows, self.site, source = rows[order], site[order], source[order]

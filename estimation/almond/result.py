@@ -1,19 +1,16 @@
 """What `fit_growth` returns."""
 
-import math
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pandas as pd
 
 from estimation.almond.density import Named
-from estimation.almond.panel import Panel
+from estimation.almond.panel import UNCOMPARED, Panel
 from estimation.errors import RtiplanError
 from estimation.growth import GrowthModel
 from estimation.measurement import Windows
 from estimation.posterior import Posterior
-
-_EFFECTS = {"treat_eff": "Tier 2", "tier3_eff": "Tier 3"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,24 +73,14 @@ def in_points(named: Named, panel: Panel) -> Named:
 
 
 def notes_on(draws: Named, panel: Panel) -> tuple[str, ...]:
-    """Say where the posterior rests on the prior or the model's shape more than on the records."""
+    """Say where the posterior rests on the prior more than on the records."""
     notes = []
+    if panel.uncompared:
+        notes.append(f"This is a plain growth model, whose slope includes support. {UNCOMPARED}")
     if not panel.tiers[0]:
-        notes.append("Nobody had Tier 2 before a test, so treat_eff and effect keep their prior.")
-    always = np.bincount(np.cumsum(panel.first) - 1, panel.dose.sum(axis=1)).all()
-    for (name, tier), given in zip(_EFFECTS.items(), panel.tiers, strict=True):
-        tie = np.corrcoef(draws[name].ravel(), draws["slope_mu"].ravel())[0, 1] if given else 0
-        if tie < -0.9:
-            notes.append(
-                f"The effect of {tier} can hardly be told from the slope (they correlate "
-                f"{tie:.2f}), because nearly all of the growth on record was under support. "
-                + ("It rests on the tests before support, and on straight growth. " * bool(always))
-                + "Add students without support, or a longer baseline."
-            )
-    if (
-        abs(draws["slope_mu"].mean()) > 6
-        or math.hypot(*(draws[n].mean() for n in ("slope_std", "var_innov"))) > 3
-    ):
+        notes.append("The records say nothing of Tier 2, so treat_eff and effect keep their prior.")
+    standard = draws["slope_mu"].mean() / 2, draws["slope_std"].mean(), draws["var_innov"].mean()
+    if np.abs(standard).max() > 3:
         notes.append(
             "Growth is far faster or more varied than the priors expect of a year, so they pull "
             "on the estimates. Check that `time` is in years, from about the first test."

@@ -1,0 +1,55 @@
+"""Records of several grades, windows and schools, put on the one scale that the paper supposes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from estimation.almond.panel import Panel
+from estimation.arrays import Bools, Floats, group_ids, group_means, previous, running_sum
+from estimation.errors import NotEstimableError
+from estimation.records import Records
+
+_SMALLEST_SITE = 8  # students in a school and window, for them to have their own mean
+_FURTHEST = 4.0  # SDs at which a score is held back
+_SCHOOL_SAMPLE = 200  # students, where there are too many to use
+
+
+def levelled_panel(records: Records, max_tests: int | None) -> Panel:
+    """Return screenings less their school's mean in that window, in SDs of their grade.
+
+    The doses so far are levelled likewise, so an effect stays the same number of points a year.
+    """
+    kept = _sample(records, max_tests)
+    panel = Panel.of(records.history, kept)
+    window, school, grade = (records.column(name)[kept] for name in ("window", "school", "grade"))
+    site = group_ids(window, school)
+    large = np.bincount(site)[site] >= _SMALLEST_SITE
+
+    def level(values: Floats) -> Floats:
+        means = group_means(values, site)[site], group_means(values, window)[window]
+        return values - np.where(large, *means)
+
+    score = level(panel.score)
+    spread = np.sqrt(group_means(score**2, grade))[grade]
+    if not spread.max() > 1e-9:
+        raise NotEstimableError("No two students of a school have different scores in a window.")
+    spread = np.where(spread > 1e-3 * spread.max(), spread, spread.max())
+    dosed = np.column_stack(
+        [level(tier) / spread for tier in running_sum(panel.dose, panel.first).T]
+    )
+    score = np.clip(score / spread, -_FURTHEST, _FURTHEST)
+    return replace(panel, score=score, dose=dosed - previous(dosed, panel.first))
+
+
+def _sample(records: Records, max_tests: int | None) -> Bools:
+    """Mark the screenings of a fixed random sample, which keeps many students of each school."""
+    first, screened = records.history.first, records.screened
+    if max_tests is None or screened.sum() <= max_tests:
+        return screened
+    rng, student = np.random.default_rng(0), np.cumsum(first) - 1
+    school, tests = records.column("school")[first], np.bincount(student, screened)
+    share = np.maximum(max_tests / screened.sum(), _SCHOOL_SAMPLE / np.bincount(school)[school])
+    drawn = rng.random(len(school)) < share
+    order = np.lexsort((rng.random(len(school)), rng.permutation(school.max() + 1)[school]))
+    drawn[order] &= np.cumsum((tests * drawn)[order]) <= max_tests
+    return screened & drawn[student]

@@ -1,0 +1,90 @@
+"""The paper's effect under each supposed override rate and teacher noise."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from estimation.almond.density import Density
+from estimation.almond.levelling import levelled_panel
+from estimation.almond.mode import Mode, ascend, find_mode
+from estimation.almond.placements import Placements
+from estimation.almond.variant import Variant
+from estimation.arrays import Floats
+from estimation.cuts import Cuts
+from estimation.records import Records
+from estimation.threads import one_blas_thread
+
+_RATES, _NOISES = (0.1, 0.25, 0.5, 0.75), (0.0, 0.3, 0.6)
+_IMPLAUSIBLE = 4.6  # the fall in log density that bounds a 99% region for two parameters
+_REACH = 2.6  # SDs that bound a 99% interval
+_ROUGHLY = 0.3  # Newton's last step is taken anyway, and leaves far less than this
+
+
+class Suppositions(NamedTuple):
+    """Effects in points a year. `fitted` is a row like the table's, for the best supposition."""
+
+    table: pd.DataFrame  # override, teacher_noise, mean, std, plausible
+    fitted: dict[str, float]
+    rate_range: Floats  # the 99% interval
+    noise_range: Floats
+    sampled: int | None  # students, if not all were used
+
+
+@one_blas_thread
+def suppose(
+    records: Records,
+    cuts: Cuts,
+    rates: Sequence[float] | None,
+    noises: Sequence[float] | None,
+    max_tests: int | None,
+) -> Suppositions:
+    """Find the mode and curvature for each pair. The cuts stay those of the best fit.
+
+    By default the pairs span the usual ranges, and pass through the best fit.
+    """
+    panel = levelled_panel(records, max_tests)
+    panel.require_tier2()
+    placements = Placements(records, cuts, panel)
+    ignorable = find_mode(panel, Variant())
+    free = find_mode(panel, Variant(override=None), placements)
+    strict = not cuts.exception.any()
+
+    def refit(near: Mode, rate: float, noise: float) -> Mode:
+        variant = replace(near.density.variant, override=rate, teacher_noise=noise)
+        density = Density(panel, variant, free.density.decisions)
+        return ascend(density, density.carried_from(near.density, near.peak.point), _ROUGHLY)
+
+    odds, blur = (np.array(free.estimate(name)) for name in ("override", "teacher_noise"))
+    best_rate, best_noise = float(expit(odds[0])), float(blur[0])
+    if rates is None:
+        rates = [0.0, *(_RATES if strict else _through(_RATES, best_rate))]
+    if noises is None:
+        noises = _NOISES if strict else _through(_NOISES, best_noise)
+    best = refit(free, best_rate, best_noise)
+
+    def row(mode: Mode, rate: float, noise: float) -> dict[str, float]:
+        mean, std = panel.unit * np.array(mode.estimate("treat_eff"))
+        plausible = mode.peak.height > best.peak.height - _IMPLAUSIBLE if rate else strict
+        supposed = {"override": rate, "teacher_noise": noise}
+        return supposed | {"mean": mean, "std": std, "plausible": plausible}
+
+    rows = []
+    for noise in noises:
+        mode = best
+        for rate in rates:
+            mode = refit(mode, rate, noise) if rate else mode
+            rows.append(row(mode if rate else ignorable, rate, noise))
+    fitted = row(ignorable, 0.0, best_noise) if strict else row(best, best_rate, best_noise)
+    ends = np.array([[1, -_REACH], [1, _REACH]])
+    sampled = int(panel.first.sum()) if len(panel.rows) < records.screened.sum() else None
+    return Suppositions(pd.DataFrame(rows), fitted, expit(ends @ odds), ends @ blur, sampled)
+
+
+def _through(grid: Sequence[float], value: float) -> list[float]:
+    """Move the nearest point of the grid to `value`."""
+    nearest = min(grid, key=lambda point: abs(point - value))
+    return [float(f"{value:.2g}") if point == nearest else point for point in grid]

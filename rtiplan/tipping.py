@@ -1,0 +1,219 @@
+"""Almond's sensitivity analysis: how far unrecorded judgement could move the effect."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from estimation.almond.suppositions import Suppositions, suppose
+from estimation.almond.variant import Variant
+from estimation.cuts import Cuts, find_cuts
+from estimation.effect import Effect, estimate_given_cuts
+from estimation.errors import NotEstimableError, RtiplanError
+from estimation.records import Records, check_records
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_TESTS, _MAX_CELLS = 30_000, 1000
+_CONCLUSIONS = {1: "that Tier 2 helps", 0: "that the records cannot tell", -1: "that Tier 2 harms"}
+
+
+class Supposition(NamedTuple):
+    """An override rate and a teacher's noise, and the effect under them in points a year."""
+
+    override: float
+    teacher_noise: float
+    mean: float
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity:
+    """The effect, in score points a year, under each supposed override rate and teacher noise.
+
+    `table` has `override`, `teacher_noise`, `mean`, `lower`, `upper`, the `shift` from `fitted`,
+    and whether the placements on record make the pair `plausible`. `fitted` is the pair that
+    they support best. `tipping_point` is the nearest rate at which the interval comes to a
+    different conclusion, at the nearest noise for which any does; otherwise it is None.
+    """
+
+    table: pd.DataFrame
+    fitted: Supposition
+    tipping_point: float | None
+    summary: str
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The lowest and the highest end of any interval in the table."""
+        return float(self.table.lower.min()), float(self.table.upper.max())
+
+    def plot(self) -> "Figure":
+        """Draw the effect against the override rate, with a line for each teacher noise."""
+        from matplotlib.ticker import PercentFormatter
+
+        from rtiplan.pages import ALERT, GREY, INK, TINT, figure_of, new_axes
+
+        axes, fitted = new_axes(3.6, right=0.72), self.fitted
+        ends = self.table.groupby("override").agg({"lower": "min", "upper": "max"})
+        axes.fill_between(ends.index, ends.lower, ends.upper, color=TINT, label="All the intervals")
+        axes.axhline(0, color=GREY, linewidth=0.8)
+        styles = cycle(zip(("-", "--", ":", "-."), "osD^", strict=True))
+        for noise, line in self.table.groupby("teacher_noise"):
+            dashes, marker = next(styles)
+            look: dict = {"color": INK, "linestyle": dashes, "marker": marker, "markersize": 4}
+            axes.plot(line.override, line["mean"], label=f"Teacher's noise {noise:g} SD", **look)
+        reach = [[fitted.mean - fitted.lower], [fitted.upper - fitted.mean]]
+        best: dict = {"color": "black", "marker": "o", "markersize": 8, "markerfacecolor": "white"}
+        axes.errorbar(fitted.override, fitted.mean, reach, label="Best fit", capsize=4, **best)
+        if self.tipping_point is not None:
+            axes.axvline(self.tipping_point, color=ALERT, linewidth=1.2, label="Tipping point")
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.set(xlabel="Supposed share of placements left to a teacher", ylabel="Points a year")
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+        return figure_of(axes)
+
+    def __repr__(self) -> str:
+        return self.summary
+
+
+def sensitivity(
+    records: Records,
+    effect: Effect | Literal["paper"] | None = None,
+    override: Sequence[float] | None = None,
+    teacher_noise: Sequence[float] | None = None,
+    level: float = 0.95,
+    max_tests: int | None = MAX_TESTS,
+) -> Sensitivity:
+    """Refit the override model for each rate in `override` and each SD in `teacher_noise`.
+
+    The paper's model errs on real scores, so only its shifts from the best fit are used: they are
+    added to `effect`, which is `estimate_effect`'s by default. `effect="paper"` gives the model's
+    own estimates. Past `max_tests` screenings, the shifts come from a sample of the students.
+    """
+    check_records(records)
+    cuts = find_cuts(records)
+    return sensitivity_given_cuts(records, cuts, effect, override, teacher_noise, level, max_tests)
+
+
+def sensitivity_given_cuts(
+    records: Records,
+    cuts: Cuts,
+    effect: Effect | Literal["paper"] | None,
+    override: Sequence[float] | None = None,
+    teacher_noise: Sequence[float] | None = None,
+    level: float = 0.95,
+    max_tests: int | None = MAX_TESTS,
+) -> Sensitivity:
+    """Run the analysis, for a caller that has found the cuts already."""
+    rates, noises = _grid("override", override), _grid("teacher_noise", teacher_noise)
+    if len(rates or ()) * len(noises or ()) > _MAX_CELLS:
+        raise RtiplanError(f"Give at most {_MAX_CELLS:,} pairs of override and teacher_noise.")
+    if not 0 < level < 1:
+        raise RtiplanError(f"An interval's level is between 0 and 1, not {level}.")
+    if not (effect is None or isinstance(effect, Effect) or str(effect) == "paper"):
+        raise RtiplanError("effect is the result of estimate_effect, or 'paper'.")
+    if max_tests is not None and not max_tests >= 1000:
+        raise RtiplanError(f"max_tests is 1,000 or more, or None, not {max_tests}.")
+    found = suppose(records, cuts, rates, noises, max_tests)
+    if effect is None:
+        try:
+            effect = estimate_given_cuts(records, cuts, 0)
+        except NotEstimableError as error:
+            raise NotEstimableError(f"{error} effect='paper' rests on his model alone.") from None
+
+    rows = pd.concat([found.table, pd.DataFrame([found.fitted])], ignore_index=True)
+    rows["shift"] = shift = rows["mean"] - found.fitted["mean"]
+    if isinstance(effect, Effect):
+        lower, upper = effect.interval(level)
+        rows = rows.assign(mean=effect.mean + shift, lower=lower + shift, upper=upper + shift)
+    else:
+        reach = ndtri((1 + level) / 2) * rows["std"]
+        rows = rows.assign(lower=rows["mean"] - reach, upper=rows["mean"] + reach)
+    table = rows.iloc[:-1][[*Supposition._fields, "shift", "plausible"]]
+    fitted = Supposition(*map(float, rows.iloc[-1][list(Supposition._fields)]))
+    tips = _tips(table, fitted)
+    point = float(tips.override.iloc[0]) if len(tips) else None
+    return Sensitivity(table, fitted, point, _summarise(table, fitted, tips, found, effect))
+
+
+def _grid(name: str, values: Sequence[float] | None) -> list[float] | None:
+    if values is None:
+        return None
+    listed = np.ravel(values).tolist()
+    for value in listed:
+        Variant(**{name: value})  # which checks it
+    if not listed or None in listed:
+        raise RtiplanError(f"{name} must list one number or more.")
+    return sorted(set(map(float, listed)))
+
+
+def _conclusion(lower: np.ndarray | float, upper: np.ndarray | float) -> np.ndarray:
+    return 1 * np.greater(lower, 0) - 1 * np.less(upper, 0)
+
+
+def _tips(table: pd.DataFrame, fitted: Supposition) -> pd.DataFrame:
+    """Return the pairs at which the conclusion differs, those nearest to the best fit first."""
+    lines = []
+    for noise, line in table.groupby("teacher_noise"):
+        # Exceptions are all the teachers' at any rate above zero, so the effect jumps there.
+        smooth = line.override[(line.override > 0) | (fitted.override == 0)]
+        between = np.arange(1001) / 1000
+        rates = np.union1d(
+            line.override, between[(between > smooth.min()) & (between < smooth.max())]
+        )
+        lower, upper = (np.interp(rates, line.override, line[end]) for end in ("lower", "upper"))
+        differs = _conclusion(lower, upper) != _conclusion(fitted.lower, fitted.upper)
+        lines.append(pd.DataFrame({"override": rates[differs], "teacher_noise": noise}))
+    tips = pd.concat(lines, ignore_index=True)
+    distances = [
+        (tips[name] - getattr(fitted, name)).abs() for name in ("override", "teacher_noise")
+    ]
+    return tips.iloc[np.lexsort(distances)]
+
+
+def _summarise(
+    table: pd.DataFrame,
+    fitted: Supposition,
+    tips: pd.DataFrame,
+    found: Suppositions,
+    effect: Effect | str,
+) -> str:
+    low, high = found.rate_range
+    digits = max(0, 2 - int(np.log10(table.upper.max() - table.lower.min()) // 1))
+    rates, noises = table.override, table.teacher_noise
+    sentences = [
+        f"The placements suggest that a teacher decided {fitted.override:.0%} of them "
+        f"(plausibly {low:.0%} to {high:.0%}, counting those that agree with the cut), judging "
+        f"with an error of {fitted.teacher_noise:.2f} SD."
+        if fitted.override
+        else "Every placement after a screening follows a rule on recorded scores, which leaves "
+        f"room for teachers to have decided about {max(high, 0.01):.0%} of them at most.",
+        f"Supposing that teachers decided {rates.min():.0%} to {rates.max():.0%}, with an error of "
+        f"{noises.min():g} to {noises.max():g} SD, the effect lies between "
+        f"{table.lower.min():.{digits}f} and {table.upper.max():.{digits}f} points a year.",
+    ]
+    conclusion = f"The conclusion {_CONCLUSIONS[int(_conclusion(fitted.lower, fitted.upper))]}"
+    if len(tips):
+        rate, noise = tips.iloc[0]
+        allowed = tips.override.between(low, high) & tips.teacher_noise.between(*found.noise_range)
+        sentences.append(
+            f"{conclusion} changes if teachers decided {rate:.0%} with an error of {noise:g} SD. "
+            + (
+                "The placements on record allow a supposition that changes it."
+                if allowed.any()
+                else "The placements on record speak against the suppositions that change it."
+            )
+        )
+    else:
+        sentences.append(f"{conclusion} holds throughout.")
+    if not isinstance(effect, Effect):
+        sentences.append("These are the estimates of the paper's model, which skewed scores bias.")
+    if found.sampled:
+        sentences.append(f"The suppositions were tried on a sample of {found.sampled:,} students.")
+    return " ".join(sentences)
