@@ -33,7 +33,7 @@ def draw(graph: CausalGraph, path: list[Node], labels: Mapping[Node, str]) -> Fi
     radii = radii * 0.58 + 0.11
     centres = _spread(graph, nodes, radii)
 
-    bold = set(map(frozenset, pairwise(path)))
+    bold, confounded = (set(map(frozenset, pairs)) for pairs in (pairwise(path), graph.bidirected))
     curves, heads, head_colours, styles = [], [], [], []
     for tail, head, both in links:
         curve = _curve(nodes.index(tail), nodes.index(head), centres, radii, both)
@@ -43,7 +43,9 @@ def draw(graph: CausalGraph, path: list[Node], labels: Mapping[Node, str]) -> Fi
         curves.append(curve)
         heads += tips
         head_colours += [colour] * len(tips)
-        styles.append((colour, "--" if hidden else "-", 2.6 if {tail, head} in bold else 1.1))
+        # Of two edges between one pair, an open backdoor takes the bidirected one.
+        on_path = {tail, head} in bold and (both or {tail, head} not in confounded)
+        styles.append((colour, "--" if hidden else "-", 2.6 if on_path else 1.1))
 
     points = np.vstack([centres - radii, centres + radii, *curves])
     low, high = points.min(axis=0) - 0.12, points.max(axis=0) + 0.12

@@ -35,8 +35,12 @@ def check_separation(graph: CausalGraph, left: Nodes, right: Nodes, given: Nodes
 
 def implied_independences(graph: CausalGraph) -> Iterator[Independence]:
     """Yield each pair of observed nodes that others separate, with a minimal set that does."""
-    for left, right in combinations(members(graph.seen), 2):
-        given = Separation(graph.bits, 1 << right, 1 << left).nearest(graph.seen)
+    dag, seen = graph.bits, graph.seen
+    near = {n: dag.moral_reach(1 << n, seen, dag.ancestors(1 << n)) for n in members(seen)}
+    for left, right in combinations(near, 2):
+        if near[left] & near[right] & (~seen | 1 << left | 1 << right):
+            continue  # an edge or a hidden cause joins them
+        given = Separation(dag, 1 << right, 1 << left).nearest(seen)
         if given is not None:
             one, other, *rest = graph.named([left, right, *members(given)])
             yield Independence(one, other, tuple(rest))

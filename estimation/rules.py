@@ -56,21 +56,25 @@ class Fit:
         return seating.decided & faulty[seating.site] & (self.rule != Rule.KEPT)
 
     def beaten(self, seating: Seating, tried: Bools, exception: Bools) -> Bools:
-        """Mark the rows on which a rival rule does better than its extra freedom can explain.
-
-        The evidence may come from one window, from a school or from the whole district.
-        """
+        """Mark the rows on which a rival rule, with these exceptions, should take over."""
         site = seating.site
         old = np.bincount(site, self.exception)
         new = np.where(np.bincount(site, tried) > 0, np.bincount(site, exception & tried), old)
-        new = np.minimum(new, old)
-        school = np.zeros(len(old), dtype=np.int64)
-        school[site] = seating.school
-        convincing = np.zeros(len(old), dtype=bool)
-        for scope in (np.arange(len(old)), school, np.zeros_like(school)):
-            was, now = np.bincount(scope, old), np.bincount(scope, new)
-            convincing |= ((was - now >= _LEAST_GAIN) & (now <= _MOST_LEFT * was))[scope]
-        return (convincing & (new < old))[site] & tried
+        return convincing(old, np.minimum(new, old), seating)[site] & tried
+
+
+def convincing(old: np.ndarray, new: np.ndarray, seating: Seating) -> Bools:
+    """Mark the sites whose exceptions fall by more than a rule's extra freedom can explain.
+
+    The evidence may come from the one window, from its school or from the whole district.
+    """
+    school = np.zeros(len(old), dtype=np.int64)
+    school[seating.site] = seating.school
+    enough = np.zeros(len(old), dtype=bool)
+    for scope in (np.arange(len(old)), school, np.zeros_like(school)):
+        was, now = np.bincount(scope, old), np.bincount(scope, new)
+        enough |= ((was - now >= _LEAST_GAIN) & (now <= _MOST_LEFT * was))[scope]
+    return enough & (new < old)
 
 
 def with_two_cuts(fit: Fit, seating: Seating, score: Floats, order: Ints) -> Fit:
@@ -123,7 +127,7 @@ def with_column(fit: Fit, seating: Seating, column: Floats, alone: Rule) -> Fit:
     # A value that only the seated have, or only the others, restates the placement.
     both = (np.bincount(site, known & seated) > 0) & (np.bincount(site, known & ~seated) > 0)
     tried = fit.unexplained(seating) & both[site]
-    low, high = _contested(score, seated, pool, tried)
+    low, high = contested(score, seated, pool, tried)
     band = tried & (low <= score) & (score <= high)
     if not band.any() or (alone == Rule.LOTTERY and _favours_low(seating, pool, band & known)):
         return fit
@@ -136,16 +140,16 @@ def with_column(fit: Fit, seating: Seating, column: Floats, alone: Rule) -> Fit:
         split = Split(rank, seated, pool, rising(rank, band))
         options.append((split.exceptions(), split.ties(), value, sign))
     exception, tied, value, sign = min(options, key=lambda option: option[0].sum())
-    low, high = _contested(value, seated, pool, tried & ~exception)
+    low, high = contested(value, seated, pool, tried & ~exception)
     complete = np.bincount(pool, tried & ~known)[pool] == 0
     rule = np.where((high < low) & complete, alone, alone + 1)
-    cut = _contested(value, seated, pool, band & known & ~exception)[1]
+    cut = contested(value, seated, pool, band & known & ~exception)[1]
     cut = np.where(np.isfinite(cut), sign * cut, np.nan)
     rival = Fit(rule, pool, column, cut, exception, tied)
     return fit.where(fit.beaten(seating, tried, exception), rival)
 
 
-def _contested(value: Floats, seated: Bools, pool: Ints, among: Bools) -> tuple[Floats, Floats]:
+def contested(value: Floats, seated: Bools, pool: Ints, among: Bools) -> tuple[Floats, Floats]:
     """Return, for each row's pool, the lowest value without a seat and the highest with one."""
     low, high = np.full(pool.max() + 1, np.inf), np.full(pool.max() + 1, -np.inf)
     np.minimum.at(low, pool[among & ~seated], value[among & ~seated])
@@ -173,8 +177,10 @@ def seat_limits(seats: Ints, *series: Ints) -> Bools:
         size, hits = (np.bincount(members, rows)[members] for rows in (None, seats == top))
         # Under a cut the count wanders by about its square root.
         chance = 0.6 / np.sqrt(np.maximum(top, 1))
-        unlikely = bdtrc(hits.astype(int) - 2, size - 1, chance) < 0.02
-        repeats, tries = (round(((count - 1) / size).sum()) for count in (hits, size))
-        common = repeats > 0.8 * tries and bdtrc(repeats - 1, tries, chance.mean()) < 0.001
-        full |= (seats == top) & (top > 0) & (2 * hits >= size) & (unlikely | common & (hits > 1))
+        odds = bdtrc(hits.astype(int) - 2, size - 1, chance)
+        # Weak evidence will do in a district where such repeats are the norm.
+        repeats, expected = ((hits - 1) / size).sum(), (chance * (size - 1) / size).sum()
+        common = repeats > 2 * expected + 3 * np.sqrt(expected)
+        evident = (odds * (members.max() + 1) < 0.02) | common & ((odds < 0.02) | (hits == size))
+        full |= (seats == top) & (top > 0) & (2 * hits >= size) & (hits > 1) & evident
     return full

@@ -38,6 +38,7 @@ RULES = {
     ),
 }
 _NO_COMPARISON = "The effect is not identified: these records hold no comparison."
+_TOO_FEW = 400  # placements, in which an exception rate of 1% could well go unseen
 _FINE_SCALE = 10  # a rating with fewer levels has no students who are alike on both sides of a cut
 
 
@@ -51,26 +52,29 @@ def reads_of(cuts: Cuts, fit: Fit) -> frozenset[Reads]:
     return frozenset(read for rule in rules_used(cuts, fit) for read in RULES[rule][1])
 
 
-def judge(records: Records, cuts: Cuts, fit: Fit, schools: pd.DataFrame) -> Verdict:
+def judge(
+    records: Records, cuts: Cuts, fit: Fit, schools: pd.DataFrame, monitored: bool
+) -> Verdict:
     """Say "identified" only if recorded data account for every placement."""
     if missing := _missing_comparison(records, cuts, fit):
         return Verdict(False, _NO_COMPARISON, missing)
     accounted = bool(cuts.decided.any() and schools.accounted_for.all())
     rules, reads = rules_used(cuts, fit), reads_of(cuts, fit)
+    reads |= {Reads.MONITORING} if monitored else set()
     if cuts.caseload and accounted and Reads.LOTTERY not in reads:
         return Verdict(False, "The effect is not identified: students are missing.", CASELOAD)
     # Each step of the graph repeats the one before, so more tests would not change the verdict.
     tests = int(np.clip(np.bincount(cuts.seating.student).max(), 2, 3))
     if not accounted:
         verdict = policy_verdict(reads | {Reads.PROFICIENCY}, tests)
-        return _doubted(verdict, cuts, fit, schools[schools.seated > 0])
+        return _doubted(verdict, cuts, fit, schools[(schools.seated > 0) | ~schools.accounted_for])
 
     verdict = policy_verdict(reads, tests)
-    followed = spell(RULES[rule][2] for rule in rules)
+    followed = [RULES[rule][2] for rule in rules] + ["the monitoring scores"] * monitored
     explanation = (
-        f"Each placement follows {followed}. "
-        if len(rules) == 1
-        else f"Between them, {followed} explain each placement. "
+        f"Each placement follows {followed[0]}. "
+        if len(followed) == 1
+        else f"Between them, {spell(followed)} explain each placement. "
     ) + (
         "Nothing unrecorded chose the students, so there is no backdoor path between getting a "
         "seat and later scores. "
@@ -85,6 +89,10 @@ def judge(records: Records, cuts: Cuts, fit: Fit, schools: pd.DataFrame) -> Verd
     else:
         verdict = replace(verdict, overlap=Overlap.IN_THE_LOTTERY)
         explanation += "The records speak best for the students who were in the lottery."
+    if cuts.decided.sum() < _TOO_FEW:
+        explanation += (
+            " So few placements could, by luck, show no exception where teachers make some."
+        )
     what = "data" if reads & {Reads.RATING, Reads.LOTTERY} else "scores"
     summary = (
         f"Recorded {what} account for every placement, so the comparison is fair: the effect is "
@@ -132,7 +140,7 @@ def _doubted(verdict: Verdict, cuts: Cuts, fit: Fit, schools: pd.DataFrame) -> V
         evidence.append(f"{share} placements disagree with their {owner}'s best-fitting {rule}.")
     if left_to_ties(cuts.seating, fit).any():
         evidence.append("In some school, most seats went to some of many who had the same score.")
-    if cuts.moves.any() or not evidence:
+    if schools.other_moves.any() or not evidence:
         evidence.append("Some students changed tier at a time when no screening explains it.")
     routes = dict(verdict.routes)
     if sound := schools.accounted_for.sum():

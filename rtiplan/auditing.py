@@ -9,9 +9,10 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from causal.verdict import Verdict
-from estimation.arrays import Bools, Floats, Ints, group_ids, starts
+from estimation.arrays import Floats, Ints, group_ids, starts
 from estimation.cuts import Cuts, find_cuts, left_to_ties
 from estimation.records import Records, check_records
+from estimation.reviews import explained_moves
 from estimation.rules import Fit, Rule, seat_limits, with_column
 from rtiplan.audit_verdict import RULES, judge, reads_of
 
@@ -32,6 +33,7 @@ class Audit:
     placements: pd.DataFrame
     moves: pd.DataFrame
     verdict: Verdict
+    exception_interval: tuple[float, float]  # 95%
     _test_independences: Callable[[], pd.DataFrame]
 
     @property
@@ -43,14 +45,6 @@ class Audit:
     def exception_rate(self) -> float:
         """The share of all placements that disagree with the rule; NaN if there are none."""
         return float(self.placements.exception.mean())
-
-    @property
-    def exception_interval(self) -> tuple[float, float]:
-        """The 95% interval of the exception rate."""
-        student = self.placements.student.cat.codes.to_numpy()
-        district = np.zeros(len(student), dtype=np.int64)
-        lower, upper = _intervals(self.placements.exception.to_numpy(), district, student, 1)
-        return float(lower[0]), float(upper[0])
 
     @cached_property
     def independences(self) -> pd.DataFrame:
@@ -90,16 +84,21 @@ def audit_given_cuts(records: Records, cuts: Cuts) -> Audit:
         carried=cuts.carried[decided],
     )
     by_window = _by_window(placements, cuts, fit, limit)
-    schools = _by_school(records, placements, by_window)
-    schools["other_moves"] = cuts.moves
+    schools = _by_school(records, by_window)
+    schools["lower"], schools["upper"] = map(pd.Series, _intervals(cuts, fit, cuts.seating.school))
+    monitored, others = explained_moves(records, cuts.seating)
+    moved = cuts.seating.moved & ~(monitored | others)
+    schools["other_moves"] = np.bincount(records.column("school")[moved], minlength=len(schools))
     by_ties = np.isin(schools.index, np.flatnonzero(left_to_ties(cuts.seating, fit)))
     schools["accounted_for"] = (schools.exceptions + schools.other_moves == 0) & ~by_ties
     for table in (by_window, schools):
         table["school"] = table.school.astype(str)
-    moves = records.table.loc[cuts.seating.moved, [*columns[:3], "time", "score", "tier"]]
+    moves = records.table.loc[moved, [*columns[:3], "time", "score", "tier"]]
     tests = partial(_independences, cuts, fit, recorded)
-    verdict = judge(records, cuts, fit, schools)
-    return Audit(schools, by_window, placements, moves.reset_index(drop=True), verdict, tests)
+    verdict = judge(records, cuts, fit, schools, bool(monitored.any()))
+    (lower,), (upper,) = _intervals(cuts, fit, np.zeros_like(cuts.seating.school))
+    tables = schools, by_window, placements, moves.reset_index(drop=True)
+    return Audit(*tables, verdict, (float(lower), float(upper)), tests)
 
 
 def _independences(cuts: Cuts, fit: Fit, recorded: dict[str, Floats]) -> pd.DataFrame:
@@ -149,13 +148,12 @@ def _by_window(placements: pd.DataFrame, cuts: Cuts, fit: Fit, limit: Floats) ->
     )
     table["rule"] = np.array(_RULE_NAMES)[table.rule.to_numpy(dtype=np.int64)]
     table["exception_rate"] = table.exceptions / table.placements
-    table["lower"], table["upper"] = _exact(
-        table.exceptions.to_numpy(), table.placements.to_numpy()
-    )
+    lower, upper = _intervals(cuts, fit, cuts.seating.site)
+    table = table.assign(lower=lower[table.index], upper=upper[table.index])
     return table.sort_values(["school", "grade", "window"], ignore_index=True)
 
 
-def _by_school(records: Records, placements: pd.DataFrame, by_window: pd.DataFrame) -> pd.DataFrame:
+def _by_school(records: Records, by_window: pd.DataFrame) -> pd.DataFrame:
     windows = by_window.sort_values("window").groupby("school", observed=False)
     schools = windows[["placements", "seated", "exceptions"]].sum()
     school, student = records.column("school"), records.column("student")
@@ -174,27 +172,26 @@ def _by_school(records: Records, placements: pd.DataFrame, by_window: pd.DataFra
     }
     schools = pd.DataFrame(front, index=schools.index).join(schools)
     schools["exception_rate"] = schools.exceptions / schools.placements
-    school, student = (placements[name].cat.codes.to_numpy() for name in ("school", "student"))
-    bounds = _intervals(placements.exception.to_numpy(), school, student, len(schools))
-    return schools.assign(lower=bounds[0], upper=bounds[1]).reset_index()
+    return schools.reset_index()
 
 
-def _intervals(exception: Bools, group: Ints, student: Ints, groups: int) -> tuple[Floats, Floats]:
-    """Return each group's interval, allowing for students who are exceptions again and again.
+def _intervals(cuts: Cuts, fit: Fit, group: Ints) -> tuple[Floats, Floats]:
+    """Return the 95% interval of each group's exception rate; NaN if it has no placement.
 
-    The counts are divided by the design effect, as Korn and Graubard (1998) propose.
+    It is Clopper and Pearson's, with the counts divided by the design effect of students who are
+    exceptions again and again, as Korn and Graubard (1998) propose.
     """
+    student, exception, decided = cuts.seating.student, fit.exception, cuts.decided
     opens = starts(student) | starts(group)
     cluster, owner = np.cumsum(opens) - 1, group[opens]
-    hits, size = np.bincount(group, exception, groups), np.bincount(group, minlength=groups)
+    hits, size = np.bincount(group, exception), np.bincount(group, decided)
     rate = hits / np.maximum(size, 1)
-    excess = np.bincount(cluster, exception) - rate[owner] * np.bincount(cluster)
-    inflation = np.bincount(owner, excess**2, groups) / np.maximum(hits * (1 - rate), 1e-9)
-    return _exact(hits / np.maximum(inflation, 1), size / np.maximum(inflation, 1))
-
-
-def _exact(hits: Floats, size: Floats) -> tuple[Floats, Floats]:
-    """Return Clopper and Pearson's 95% interval; NaN where there is nothing to count."""
-    lower = np.where(hits > 0, betaincinv(hits, size - hits + 1, 0.025), 0)
-    upper = np.where(hits < size, betaincinv(hits + 1, size - hits, 0.975), 1)
+    excess = np.bincount(cluster, exception) - rate[owner] * np.bincount(cluster, decided)
+    inflation = np.maximum(np.bincount(owner, excess**2) / np.maximum(hits * (1 - rate), 1e-9), 1)
+    # A cut that is fitted among exceptions passes about one of them for the rule.
+    example = np.flatnonzero(exception)[np.unique(fit.pool[exception], return_index=True)[1]]
+    hidden = np.bincount(group[example], minlength=len(size))
+    least, most, size = hits / inflation, (hits + hidden) / inflation, size / inflation
+    lower = np.where(least > 0, betaincinv(least, size - least + 1, 0.025), 0)
+    upper = np.where(most < size, betaincinv(most + 1, size - most, 0.975), 1)
     return np.where(size > 0, lower, np.nan), np.where(size > 0, upper, np.nan)

@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
@@ -226,12 +227,13 @@ def test_one_exception_is_enough_and_its_count_is_withheld():
 def test_intervals_are_exact_and_widen_when_the_same_students_recur():
     result = audit(district(overridden))
     for row in result.cuts.itertuples():
-        exact = binomtest(row.exceptions, row.placements).proportion_ci()
-        assert (row.lower, row.upper) == pytest.approx(exact)
+        seen, with_hidden = (binomtest(row.exceptions + k, row.placements) for k in (0, 1))
+        assert row.lower == pytest.approx(seen.proportion_ci().low)
+        assert row.upper == pytest.approx(with_hidden.proportion_ci().high)
     favourites = audit(district(lambda t: (t.score < t.cut) | (t.index < 20)))
     lower, upper = favourites.exception_interval
     exact = binomtest(len(favourites.exceptions), len(favourites.placements)).proportion_ci()
-    assert 1.6 < (upper - lower) / (exact.high - exact.low) < 2.1  # twice, for four windows
+    assert 1.7 < (upper - lower) / (exact.high - exact.low) < 2.4  # about twice, for four windows
 
 
 def test_independences_fail_under_judgement_and_hold_under_slips():
@@ -278,6 +280,15 @@ def test_unlabelled_monitoring_inside_a_window_is_no_exception():
 @pytest.mark.parametrize("delay", [2, 5])
 def test_a_school_may_be_slow_to_act(delay):
     assert rp.audit(rp.read_records(monitored(delay))).verdict.identified
+
+
+@pytest.mark.parametrize("policy", [rp.CutScorePolicy(), rp.OverridePolicy()])
+def test_leaving_on_a_monitoring_score_is_a_rule(policy):
+    env = gymnasium.make("rtiplan/Classroom-v0", scenario="monitoring", n_students=300, seats=48)
+    records = rp.read_records(rp.rollout(env, policy).scores)
+    result = rp.audit(records)
+    assert result.verdict.identified == result.moves.empty == rp.identify(policy).identified
+    assert not find_cuts(records).strict  # the estimate reads screenings alone
 
 
 def test_a_spell_that_is_cut_short_is_a_move():

@@ -56,7 +56,10 @@ def command(
 
     if save and save.suffix.lower() not in _PICTURES + _TEXTS:
         raise click.UsageError(f"--save takes a name ending in {', '.join(_PICTURES + _TEXTS)}.")
-    file, name = Path(subject), subject.lower().replace("_", "-").replace(" ", "")
+    file, name = (
+        Path(subject),
+        ",".join("-".join(part.replace("_", " ").split()) for part in subject.lower().split(",")),
+    )
     with plain_errors():
         is_file = subject not in POLICIES and bool(
             file.is_file() or file.suffix or file.parent.name
