@@ -79,7 +79,7 @@ class Placements:
         usual = group_means(self.cut, self._window)[self._window]
         (agrees, cut, cut_var), sites = weigh(usual, np.ones(len(usual)))
         if (pooled := np.bincount(self._window)[self._window] >= _FEWEST_POOLED).any():
-            centre, spread = _pool_cuts(*sites, self._window, self._owner)
+            centre, spread = _pool_cuts(sites[0], sites[1], self._window, self._owner)
             priors = np.where(pooled, centre, usual), np.where(pooled, spread, 1.0)
             (agrees, cut, cut_var), sites = weigh(*priors)
         site_cut, site_var = sites
