@@ -47,7 +47,7 @@ def balance_p_value(study: Study, trial: Trial) -> float:
     return float(chi2.sf(statistic, varies.sum()))
 
 
-def _centred(values: Floats, group: Ints) -> Floats:
+def _centred(values: np.ndarray, group: Ints) -> Floats:
     return values - group_means(values, group)[group]
 
 

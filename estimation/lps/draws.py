@@ -64,7 +64,14 @@ class Recorder:
         self._sums[0] += eta
         self._sums[1] += squares
         low, high = np.sort(eta.astype(np.float32))[self._quartiles]
-        scalars = [centre, unit, squares.sum() / trial.size, high - low, state.offset, state.sigma_m]
+        scalars = [
+            centre,
+            unit,
+            squares.sum() / trial.size,
+            high - low,
+            state.offset,
+            state.sigma_m,
+        ]
         parts = [getattr(state, name) for name in _COPIED]
         if not self._shapes:
             self._shapes = {name: part.shape for name, part in zip(_COPIED, parts, strict=True)}

@@ -179,7 +179,9 @@ class Chain:
         drawn = summary.draw_coefficients(current, sds, self.outcome_prior, rng)
         old, new = (point[terms + crossed + 1] * state.sigma_m for point in (current, drawn))
         control_sd = self.control_sd
-        if self._accepts(self._control_prior(control_sd, new) - self._control_prior(control_sd, old)):
+        if self._accepts(
+            self._control_prior(control_sd, new) - self._control_prior(control_sd, old)
+        ):
             current = drawn
         intercepts = summary.draw_intercepts(current, sds, rng)[0]
         state.sd_y, state.beta_y = sds[0, :-1], current[:terms]
@@ -207,7 +209,7 @@ class Chain:
         intercepts = state.items[mask]
         precision = slopes @ slopes / sd**2 + self.priors.offset**-2
         pull = slopes @ (intercepts - mean) / sd**2 - state.offset / self.priors.offset**2
-        shift = self.rng.normal(pull / precision, precision**-0.5)
+        shift = self.rng.normal(float(pull / precision), float(precision) ** -0.5)
         state.offset += shift
         state.items[mask] = intercepts - slopes * shift
 
@@ -216,14 +218,14 @@ class Chain:
         state, priors, slopes = self.state, self.priors, self.state.items[:, 0]
         powers = np.array([-1, 0, -1, -2])
         growing = (state.offset / priors.offset) ** 2 + (state.sigma_m / priors.sigma_m) ** 2
-        growing += state.beta_m @ state.beta_m / priors.beta_m**2
-        growing += state.sd_m @ state.sd_m / priors.sd_m**2
+        growing += float(state.beta_m @ state.beta_m) / priors.beta_m**2
+        growing += float(state.sd_m @ state.sd_m) / priors.sd_m**2
         dimensions = 2 + len(state.beta_m) + len(state.sd_m) - len(slopes)
         dimensions -= (2 + 2 * self.trial.quadratic) * bool(len(self.trial.y))
 
         def density(factor: float) -> float:
             pulls = (slopes / factor - priors.slope[0]) / priors.slope[1]
-            own = dimensions * log(factor) - 0.5 * (growing * factor**2 + pulls @ pulls)
+            own = dimensions * log(factor) - 0.5 * (growing * factor**2 + float(pulls @ pulls))
             return own + self._effect_prior(state.effects * factor**powers)
 
         factor = exp(self.rng.normal(0, 2 * min(priors.slope[1], 0.6) / sqrt(len(slopes))))

@@ -66,7 +66,7 @@ def check_identification(trial: Trial, draws: dict[str, Floats]) -> Check:
     if f < _MIN_F:
         summary = (
             f"Do not rely on the slope: {evidence} It takes covariates that predict eta well, "
-            f"such as a pretest (F of {_MIN_F} or more), to tell which controls would have mastered."
+            f"such as a pretest (F of {_MIN_F} or more), to place the controls on eta."
         )
     elif prior_share > _MAX_PRIOR_SHARE:
         summary = f"The slope rests much on its prior: {evidence}"

@@ -219,7 +219,9 @@ class Graded(Measurement):
         return np.isfinite(key).sum(axis=1)
 
     def start(self, y: Floats, item: Ints, key: Floats) -> Floats:
-        above = [Measurement().start(1.0 * (y > k), item, key) for k in range(key.shape[1] - 1)]
+        above = [
+            Measurement().start((y > k).astype(float), item, key) for k in range(key.shape[1] - 1)
+        ]
         return np.hstack(above)
 
     def _above(self, eta: Floats, item: Ints, items: Floats) -> Floats:

@@ -154,7 +154,11 @@ def compile_pass(fill: Terms, inform: Terms = outer_products) -> Callable[..., N
             logs, scores, infos = terms[held, LOG], terms[held, SCORE], terms[held, INFO]
             for r in range(len(who)):
                 i = who[r]
-                totals = sums[i, LOG] + logs[r], sums[i, SCORE] + scores[r], sums[i, INFO] + infos[r]
+                totals = (
+                    sums[i, LOG] + logs[r],
+                    sums[i, SCORE] + scores[r],
+                    sums[i, INFO] + infos[r],
+                )
                 sums[i, LOG], sums[i, SCORE], sums[i, INFO] = totals
 
     # Numba files its cache, and names its symbols, by this.

@@ -47,7 +47,9 @@ class Log:
             )
         rows = np.lexsort([*([] if order is None else [order]), student, y, item])
         order = None if order is None else order[rows]
-        return cls(model, tuple(labels), key, student[rows], item[rows], value[rows], y[rows], order)
+        return cls(
+            model, tuple(labels), key, student[rows], item[rows], value[rows], y[rows], order
+        )
 
     @cached_property
     def worked(self) -> Ints:

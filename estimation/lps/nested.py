@@ -118,7 +118,11 @@ class Summary:
         Drawn given the intercepts instead, a small SD would hold them small, and they it.
         """
         if free:
-            luck, given, tree = rng.random((free, _SLICE_TRIES)), self._given(coefficients), self.tree
+            luck, given, tree = (
+                rng.random((free, _SLICE_TRIES)),
+                self._given(coefficients),
+                self.tree,
+            )
             _slice_sds(tree.parent, tree.level, sds, given, np.empty_like(given), scale, luck)
 
     def draw_coefficients(

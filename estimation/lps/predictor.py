@@ -10,11 +10,12 @@ from scipy.special import softmax
 
 from estimation.arrays import Floats, group_rows
 from estimation.errors import RecordsError, RtiplanError
+from estimation.files import Source
 from estimation.lps.covariates import Terms
 from estimation.lps.items import MEASUREMENTS
 from estimation.lps.log import Log
 from estimation.lps.study import read_responses, read_students
-from estimation.sheet import Source, tidy
+from estimation.sheet import tidy
 
 _GRID, _ZOOMS = np.linspace(-6, 6, 25), 3
 
@@ -36,7 +37,9 @@ class CovariateModel:
         needs = self.terms.sources.values()
         known = np.column_stack([typed[list(columns)].notna().all(axis=1) for columns in needs])
         mean, explained = np.zeros((2, len(x)))
-        for rows in group_rows(pd.DataFrame(known).groupby(list(range(len(needs)))).ngroup().values):
+        for rows in group_rows(
+            pd.DataFrame(known).groupby(list(range(len(needs)))).ngroup().values
+        ):
             used = known[rows[0]]
             weights = np.linalg.solve(self.covariance[np.ix_(used, used)], self.with_eta[used])
             mean[rows], explained[rows] = x[rows][:, used] @ weights, weights @ self.with_eta[used]

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from estimation.arrays import Floats
 from estimation.convergence import Diagnosis
 from estimation.errors import RtiplanError
+from estimation.files import Source
 from estimation.lps.balance import balance_p_value, balance_table
 from estimation.lps.draws import DIMS, Latents
 from estimation.lps.identification import Check, check_identification
@@ -18,7 +19,6 @@ from estimation.lps.predictor import CovariateModel, EffectPredictor
 from estimation.lps.study import Study
 from estimation.lps.trial import Trial, prepare
 from estimation.posterior import Posterior
-from estimation.sheet import Source
 
 
 def summarise(draws: Floats, level: float = 0.95) -> dict[str, Floats]:
@@ -196,7 +196,8 @@ class LpsFit(MeasurementFit):
     def effect_curve(self, eta: ArrayLike | None = None, level: float = 0.95) -> pd.DataFrame:
         """Return the effect with its band, by default across the middle 99% of students."""
         if eta is None:
-            eta = np.linspace(*np.quantile(self.latents.eta[::20], [0.005, 0.995]), 41)
+            low, high = np.quantile(self.latents.eta[::20], [0.005, 0.995])
+            eta = np.linspace(float(low), float(high), 41)
         return pd.DataFrame({"eta": np.atleast_1d(eta), **summarise(self.effect_draws(eta), level)})
 
     @cached_property

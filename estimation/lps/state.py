@@ -50,7 +50,10 @@ class State:
             a, b0, b1, _ = self.effects
             slope, noise = a + b1 * treated, self.sigma_y[int(treated)] ** 2
             variance = 1 / (self.sigma_m**-2 + slope**2 / noise)
-            gain, left = variance * slope / noise, trial.y[rows] - self.baseline[rows] - b0 * treated
+            gain, left = (
+                variance * slope / noise,
+                trial.y[rows] - self.baseline[rows] - b0 * treated,
+            )
             drawn = variance**0.5 * rng.standard_normal(len(mean))
             self.eta[rows] = (1 - gain * slope) * mean + gain * left + drawn
 

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from estimation.errors import RecordsError, RtiplanError
+from estimation.files import Source
 from estimation.lps.covariates import Terms, impute
 from estimation.lps.priors import LpsPriors
 from estimation.privacy import few
-from estimation.sheet import Source, fold, tidy
+from estimation.sheet import fold, tidy
 from estimation.tables import read_table
 
 ResponseSource: TypeAlias = Source | Sequence[str]

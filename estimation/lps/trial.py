@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property, cmp_to_key
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -191,7 +191,9 @@ class _Sieve:
         return pd.DataFrame.from_dict(self._counts, "index", columns=columns).rename_axis("reason")
 
     def account_in_words(self) -> str:
-        parts = [f"{reason} ({counts[2]:,})" for reason, counts in self._counts.items() if counts[2]]
+        parts = [
+            f"{reason} ({counts[2]:,})" for reason, counts in self._counts.items() if counts[2]
+        ]
         return f"Responses set aside: {', '.join(parts)}." if parts else "None was set aside."
 
 
@@ -212,7 +214,7 @@ def _nested(table: pd.DataFrame, names: tuple[str, ...], notes: list[str]) -> di
         inside = _share_inside(codes[second], codes[first])
         return 1 if inside > max(0.5, _share_inside(codes[first], codes[second])) else 0
 
-    order = sorted(names, key=cmp_to_key(lambda a, b: coarser(a, b) - coarser(b, a)))
+    order = sorted(names, key=lambda name: sum(coarser(name, other) for other in names))
     for outer, inner in pairwise(reversed(order)):
         if _share_inside(codes[inner], codes[outer]) < 1:
             codes[inner] = group_ids(codes[outer], codes[inner])
