@@ -13,7 +13,7 @@ def explained_moves(records: Records, seating: Seating) -> tuple[Bools, Bools]:
     """Mark the moves that follow a monitoring test, and those that follow another record.
 
     A student may leave for having the best of that week's monitoring scores, and may enter as the
-    next in line at the last screening.
+    next in line at the last screening, or on a score too low to believe.
     """
     moved = seating.moved & ~records.screened
     if not moved.any():
@@ -39,4 +39,6 @@ def explained_moves(records: Records, seating: Seating) -> tuple[Bools, Bools]:
     # In a small group the best scorer may be the one to leave by chance.
     exits = moved & ~seated
     left &= convincing(np.bincount(site, exits), np.bincount(site, exits & ~left), seating)[site]
+    if "rejected_score" in records.table:
+        entered |= moved & seated & (records.column("rejected_score") < np.nanmedian(score))
     return left, entered

@@ -74,12 +74,13 @@ def _uneven_spells(records: Records, site: Ints, window: Ints, seated: Bools) ->
     """Mark the seated whose support began much later, or ended much sooner, than their peers'."""
     history, uneven = records.screenings, np.zeros(len(site), dtype=bool)
     rows = np.flatnonzero(seated & ~ends(history.first))
-    served = history.dose[rows + 1].sum(axis=1)
-    unserved = history.gap[rows + 1] - served
-    # Where doses are scaled by intensity, they do not show how long a spell lasted.
-    if not len(rows) or unserved.max() < _UNEVEN or unserved.min() < -WEEK:
+    if not len(rows) or "served" not in records.table:
         return uneven
-    spans = pd.DataFrame({"served": served, "unserved": unserved})
+    until_next = np.add.reduceat(
+        np.nan_to_num(records.column("served")), np.flatnonzero(records.screened)
+    )
+    served = until_next[rows]
+    spans = pd.DataFrame({"served": served, "unserved": history.gap[rows + 1] - served})
     usual = spans.groupby(group_ids(site[rows], window[rows + 1])).transform("median")
     # Both must differ, as the day of a student's own test shifts one or the other.
     uneven[rows] = (spans - usual).abs().min(axis=1) > np.maximum(_UNEVEN, usual.served / 3)

@@ -291,11 +291,19 @@ def test_leaving_on_a_monitoring_score_is_a_rule(policy):
     assert not find_cuts(records).strict  # the estimate reads screenings alone
 
 
+def test_a_seat_given_on_a_false_zero_follows_the_rule():
+    scores = simulate(at_cut(-0.8)).assign(score=lambda rows: 500 + 20 * rows.score)
+    scores.loc[scores.score[scores.time == 0].idxmax(), ["score", "tier"]] = 0, 2
+    records = rp.read_records(scores)
+    assert len(records.set_aside) == 1 and rp.audit(records).verdict.identified
+
+
 def test_a_spell_that_is_cut_short_is_a_move():
     scores = simulate(at_cut(-0.8))
     seats = scores[(scores.tier == 2) & (scores.time < 0.6)]
     start = seats.time + np.random.default_rng(0).uniform(0.02, 0.09, len(seats))
     spells = seats[["student", "tier"]].assign(start=start, end=seats.time + 0.3)
+    spells["minutes"] = np.resize([30, 150, 150], len(spells))  # which are no part of a placement
     assert rp.audit(rp.read_records(scores.drop(columns="tier"), spells)).verdict.identified
     spells.loc[spells.index[:5], "end"] = start + 0.05
     result = rp.audit(rp.read_records(scores.drop(columns="tier"), spells))

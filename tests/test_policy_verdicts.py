@@ -45,7 +45,7 @@ def test_each_named_policy(name):
         verdict = rp.identify(name, tests=tests)
         assert (verdict.identified, verdict.overlap, set(verdict.routes)) == VERDICTS[name]
     assert run(name).output == f"{rp.identify(name)}\n"
-    assert name in run("--help").output
+    assert name in run("--help").output and run(name.replace("-", " ").title()).exit_code == 0
 
 
 def test_only_an_unrecorded_view_opens_the_backdoor():
@@ -70,6 +70,7 @@ def test_a_cut_score_has_no_single_adjustment_set_for_all_doses():
 
 def test_policy_objects_are_judged_by_what_they_declare():
     assert rp.identify(rp.CutScorePolicy()) and rp.identify(rp.PlannerPolicy())
+    assert rp.identify(rp.CutScore()) and not rp.identify(rp.CutScore(override=0.5))
     nobody = rp.identify(rp.NoSupportPolicy())
     assert (nobody.identified, nobody.backdoor.identified, nobody.overlap) == (False, True, "none")
     teacher = SimpleNamespace(reads={Reads.PROFICIENCY})
