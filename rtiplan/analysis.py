@@ -13,8 +13,10 @@ from estimation.errors import NotEstimableError
 from estimation.growth import GrowthModel
 from estimation.records import Records, check_records
 from estimation.threads import one_blas_thread
+from rtiplan.allocation import effect_is_known
 from rtiplan.auditing import Audit, audit_given_cuts
-from rtiplan.planner import Benchmark, Moment, Plan, Seats, latest_test, plan
+from rtiplan.planner import Benchmark, Moment, Seats, latest_test, plan
+from rtiplan.plans import Plan
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,13 +32,14 @@ class Analysis:
     seats: Seats
     benchmark: Benchmark
     seed: int
+    cuts: Cuts
     year_end: Moment | None = None
     true_effect: float | None = None  # known only for a simulated district
 
     @property
     def effect_is_known(self) -> bool:
         """Whether the 95% interval lies on one side of zero."""
-        return self.effect is not None and bool(np.prod(self.effect.interval()) > 0)
+        return effect_is_known(self.model)
 
     @property
     def growth_is_known(self) -> bool:
@@ -88,8 +91,8 @@ def analyze(
 ) -> Analysis:
     """Audit, estimate and plan. Without an estimate of the effect, the seats go by need."""
     model, effect, reason, cuts = fit_records(records, seed)
-    seating = plan(model, records, seats, benchmark, schedule_to(records, year_end))
+    seating = plan(model, records, seats, benchmark, schedule_to(records, year_end), seed=seed)
     audit = audit_given_cuts(records, cuts)
     return Analysis(
-        records, audit, effect, reason, model, seating, seats, benchmark, seed, year_end
+        records, audit, effect, reason, model, seating, seats, benchmark, seed, cuts, year_end
     )

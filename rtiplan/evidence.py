@@ -2,11 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from estimation.errors import RtiplanError
+import pandas as pd
+
+from estimation.backtest import Backtest, backtest
+from estimation.comparison import Comparison, compare_given_cuts
+from estimation.effect import Effect
+from estimation.errors import NotEstimableError, RtiplanError
+from estimation.privacy import SMALLEST_CELL
 from estimation.threads import one_blas_thread
 from rtiplan.analysis import Analysis
+
+_MOST_EXTRA_SEATS = 200
 
 
 @dataclass(frozen=True)
@@ -17,7 +25,47 @@ class Evidence:
     missing: dict[str, str] = field(default_factory=dict)
 
 
-_CHECKS: dict[str, tuple[str, Callable[[Analysis], Any]]] = {}
+class MoreSeats(NamedTuple):
+    """The shortfall that further seats would close, ten at a time so that none is one child's."""
+
+    table: pd.DataFrame  # `school` and `gain`, best first; NaN where fewer than ten are waiting
+    curve: pd.DataFrame  # `extra_seats` and `gain`, with each seat where it does most
+
+
+def _effect_of(analysis: Analysis) -> Effect:
+    if analysis.effect is None:
+        raise NotEstimableError("These records give no estimate of the effect.")
+    return analysis.effect
+
+
+def _estimates(analysis: Analysis) -> Comparison:
+    return compare_given_cuts(analysis.records, analysis.cuts, _effect_of(analysis))
+
+
+def _more_seats(analysis: Analysis) -> MoreSeats:
+    plan, step = analysis.plan, SMALLEST_CELL
+    if plan.by_need or not analysis.growth_is_known:
+        raise NotEstimableError("The records do not show that a seat helps, or by how much.")
+    waiting = (plan.roster.waitlist > 0).groupby(plan.roster.school).sum()
+    if waiting.sum() < step:
+        raise NotEstimableError("Nearly every student has a seat already.")
+    table = plan.more_seats(step)[["school", "gain"]]
+    table = table.assign(gain=table.gain.where(table.school.map(waiting) >= step))
+    table = table.sort_values(["gain", "school"], ascending=[False, True], ignore_index=True)
+    most = min(waiting.sum(), max(step * len(waiting), 5 * step), _MOST_EXTRA_SEATS)
+    curve = plan.seat_curve(most)[["extra_seats", "gain"]]
+    return MoreSeats(table, curve[curve.extra_seats % step == 0])
+
+
+def _forecasts(analysis: Analysis) -> Backtest:
+    return backtest(analysis.records, analysis.model, analysis.seed)
+
+
+_CHECKS: dict[str, tuple[str, Callable[[Analysis], Any]]] = {
+    "estimates": ("Comparing with other methods...", _estimates),
+    "seats": ("Putting a value on more seats...", _more_seats),
+    "forecasts": ("Testing the forecasts...", _forecasts),
+}
 
 
 @one_blas_thread

@@ -92,7 +92,7 @@ def findings(analysis: Analysis) -> Findings:
         verdict=verdict,
         seats=seats,
         gains_are_known=effect_is_shown(analysis.model) and analysis.growth_is_known,
-        advice=(*_advice(analysis), f"{seats} Go through it with the teachers."),
+        advice=(*_advice(analysis), f"{seats} Check it with teachers."),
         notes=(*analysis.plan.notes, *_record_notes(analysis)),
     )
 
@@ -126,6 +126,12 @@ def _cards(effect: Effect, analysis: Analysis) -> tuple[Card, ...]:
         f"{points(effect.mean * SCHOOL_YEAR, effect.model)} points",
         f"in a school year of 36 weeks. The range is {lower} to {upper}.",
     )
+    weeks = effect.in_units().set_index("unit").per_school_year["weeks of growth"]
+    if analysis.effect_is_known and weeks >= 1:
+        size = size._replace(
+            detail=f"in a school year of 36 weeks. That is {weeks:.0f} extra "
+            f"week{'s' * (round(weeks) > 1)} of growth, if the test's forms are equally hard."
+        )
     helps = percent(min(max(effect.probability_positive, 0.001), 0.999))
     sure = Card("How sure is that?", "Not sure", f"The chance that Tier 2 helps is {helps}.")
     if analysis.effect_is_known:
@@ -148,7 +154,10 @@ def _advice(analysis: Analysis) -> list[str]:
     else:
         advice = ["Review what Tier 2 teaches, and what its students miss in class."]
     if analysis.audit.verdict.open_path:
-        advice.append("Keep to the cut score, or place by a rating that is recorded for all.")
+        schools = analysis.audit.schools
+        loose = (~schools.accounted_for).sum()
+        where = f" in the {loose:,} schools that do not" * (1 < loose < len(schools))
+        advice.append(f"Keep to the cut score{where}, or place by a rating that is on record.")
     return advice
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from estimation.clock import SCHOOL_YEAR
 from estimation.growth import GrowthModel
 from rtiplan import __version__
+from rtiplan.allocation import effect_is_known
 from rtiplan.analysis import Analysis, growth_is_known
 from rtiplan.evidence import Evidence, gather_evidence
 from rtiplan.files import Location, csv_text, write_files
@@ -51,8 +52,8 @@ def roster_csv(roster: pd.DataFrame, model: GrowthModel) -> str:
     grows = growth_is_known(model, roster.grade.unique())
     if not grows:
         roster[_FORECASTS] = None
-    if not (grows and abs(model.treat_eff) > 1.96 * model.treat_std):
-        roster[[f"{name}_with_seat" for name in _FORECASTS]] = None
+    if not (grows and effect_is_known(model)):
+        roster[["gain", *(f"{name}_with_seat" for name in _FORECASTS)]] = None
     decimals = dict.fromkeys(roster.select_dtypes(float), 3) | {"weeks_since_test": 1}
     return csv_text(roster.round(decimals | {"latest_score": 6}))
 

@@ -10,6 +10,8 @@ from matplotlib.ticker import PercentFormatter
 from estimation.effect import Effect
 from rtiplan.pages import ALERT, GREY, INK, figure_of, new_axes
 
+_CHECKS = {"Sham cut": "Sham cut (should be 0)"}
+
 
 def _effect_axes(height: float, left: float) -> Axes:
     axes = new_axes(height, left)
@@ -43,12 +45,12 @@ def effect_plot(effect: Effect, truth: float | None, spell: Callable[[float], st
 def estimates_plot(estimates: pd.DataFrame) -> Figure:
     """Draw each method's estimate and range, the first as the one to go by."""
     estimates = estimates.dropna(subset="estimate")
-    axes = _effect_axes(0.8 + 0.32 * len(estimates), left=0.3)
+    axes = _effect_axes(0.8 + 0.32 * len(estimates), left=0.24)
     for row, method in enumerate(estimates.itertuples()):
         colour, face = (GREY, "white") if row else (INK, INK)
         axes.plot([method.lower, method.upper], [row, row], color=colour, linewidth=2 if row else 3)
         axes.plot(method.estimate, row, "o", mfc=face, mec=colour, ms=8, mew=2)
-    axes.set_yticks(range(len(estimates)), estimates.method)
+    axes.set_yticks(range(len(estimates)), estimates.method.replace(_CHECKS))
     axes.set_ylim(len(estimates) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     return figure_of(axes)
@@ -62,4 +64,13 @@ def placement_plot(sides: list[pd.DataFrame]) -> Figure:
     axes.axvline(0, linestyle="--", color="black", linewidth=1)
     axes.set(ylim=(-0.05, 1.05), xlabel="Points above the cut", ylabel="Share given a seat")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure_of(axes)
+
+
+def seats_plot(curve: pd.DataFrame) -> Figure:
+    """Draw the shortfall that further seats would close."""
+    axes = new_axes(2.4, left=0.1)
+    axes.plot([0, *curve.extra_seats], [0, *curve.gain], "o-", color=INK, ms=4, clip_on=False)
+    axes.set(xlabel="More seats, each in the school where it does most", xlim=(0, None))
+    axes.set(ylabel="Points of shortfall closed", ylim=(0, None))
     return figure_of(axes)

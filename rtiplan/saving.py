@@ -20,7 +20,7 @@ from rtiplan.files import Location, write_files
 
 FORMAT, VERSION = "rtiplan-fit", 1
 MAX_BYTES = 4 * 2**30
-FITS = ("GrowthModel", "Effect", "GrowthFit", "LpsFit")
+FITS = ("GrowthModel", "Effect", "GrowthFit", "LpsFit", "MeasurementFit", "EffectPredictor")
 _MANIFEST = "fit.json"
 
 
