@@ -49,6 +49,8 @@ def group_ids(*keys: np.ndarray) -> Ints:
     for key in keys:
         offset = key.astype(np.int64) - key.min()
         ids = ids * (offset.max() + 1) + offset
+    if ids.max() < 4 * len(ids):
+        return (np.cumsum(np.bincount(ids) > 0) - 1)[ids]  # far quicker than a sort
     return np.unique(ids, return_inverse=True)[1]
 
 
@@ -59,5 +61,7 @@ def group_means(values: np.ndarray, group: Ints) -> Floats:
 
 def group_rows(group: Ints) -> list[Ints]:
     """Return the row indices of each group that has any, in the order of the groups."""
-    order = np.argsort(group, kind="stable")
+    # A narrow type makes the stable sort a radix sort.
+    narrow = group.astype(np.int16) if np.abs(group).max(initial=0) < 2**15 else group
+    order = np.argsort(narrow, kind="stable")
     return np.split(order, np.flatnonzero(starts(group[order]))[1:])

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from estimation import kalman, priors
-from estimation.arrays import Floats, group_means, running_sum
+from estimation.arrays import Floats, group_ids, group_means, running_sum
 from estimation.errors import ConvergenceError, RtiplanError
 from estimation.growth import GrowthModel
 from estimation.measurement import Windows
@@ -33,8 +33,7 @@ class Calibrator:
 
     def __init__(self, records: Records) -> None:
         self.history = history = records.screenings
-        window = records.column("window")[records.screened]
-        self.window = window = (np.cumsum(np.bincount(window) > 0) - 1)[window]
+        self.window = window = group_ids(records.column("window")[records.screened])
         self.total_dose = running_sum(history.dose, history.first)
         self._gap = history.gap
         table = records.table[records.screened]

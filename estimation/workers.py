@@ -1,16 +1,22 @@
 """Running independent tasks on every core, or on a Dask cluster."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack, closing
+from functools import partial
+from numbers import Integral
 from typing import Any, TypeAlias, TypeVar
 
 from joblib import Parallel, delayed, parallel_config
 from tqdm.auto import tqdm
 
+from estimation.errors import RtiplanError
+from estimation.threads import one_blas_thread
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 Workers: TypeAlias = Any
-"""None for every local core, a number of processes, or a `distributed.Client`."""
+"""None for every local core, a number of processes, a Dask client, or a scheduler's address."""
 
 
 def run_tasks(
@@ -23,8 +29,47 @@ def run_tasks(
 
     With a `label`, a terminal shows a progress bar.
     """
-    tasks = list(tasks)
-    with parallel_config("loky", inner_max_num_threads=1):
-        pool = Parallel(n_jobs=workers or -1, return_as="generator")
-        results = pool(map(delayed(function), tasks))
+    tasks, job = list(tasks), partial(_run, function)
+    if isinstance(workers, str) or hasattr(workers, "gather"):
+        results = _on_cluster(job, tasks, workers)
+    elif workers is None or (isinstance(workers, Integral) and int(workers) > 0):
+        results = _on_cores(job, tasks, workers if len(tasks) > 1 else 1)
+    else:
+        raise RtiplanError(
+            f"workers is a number of processes, a Dask client or its address, not {workers!r}."
+        )
+    with closing(results):
         return list(tqdm(results, label, len(tasks), leave=False, disable=None if label else True))
+
+
+@one_blas_thread
+def _run(function: Callable[[Task], Result], task: Task) -> Result:
+    return function(task)
+
+
+def _on_cores(job: Callable, tasks: list, processes: int | None) -> Generator:
+    with parallel_config("loky", inner_max_num_threads=1):
+        # Without memory maps, no student data passes through a temporary file.
+        pool = Parallel(n_jobs=processes or -1, return_as="generator", max_nbytes=None)
+        yield from pool(map(delayed(job), tasks))
+
+
+def _on_cluster(job: Callable, tasks: list, client: Any) -> Generator:
+    """The scheduler gives the tasks of a worker that dies to the others."""
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise RtiplanError('A cluster needs Dask: in a clone, pip install ".[dask]".') from None
+    with ExitStack() as stack:
+        if isinstance(client, str):
+            client = stack.enter_context(Client(client, set_as_default=False, timeout=10))
+        # Dask would look inside a bare tuple or list for work of its own.
+        futures = [client.submit(partial(job, task), pure=False) for task in tasks]
+        stack.callback(client.cancel, futures)
+        try:
+            for future in futures:
+                yield future.result()
+        except KilledWorker as error:
+            raise RtiplanError(
+                "Several workers died on one task. Give each worker more memory."
+            ) from error

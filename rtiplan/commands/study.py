@@ -1,0 +1,46 @@
+"""`rtiplan study`."""
+
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import click
+
+import rtiplan
+from estimation.errors import RtiplanError
+from rtiplan.commands._shared import INPUT, plain_errors, seed_option
+from rtiplan.commands._workers import workers_option
+
+
+@click.command(
+    context_settings={"show_default": True},
+    epilog="""\b
+Examples:
+  rtiplan study --students 2000 --tests 3 --override 0.5
+  rtiplan study --students 5000 --lottery 0.2 --fit out/fit.npz""",
+)
+@click.option("--students", "n_students", required=True, type=int, help="Students screened.")
+@click.option("--tests", default=3, help="Screenings in the year.")
+@click.option("--override", default=0.0, help="The share of placements that a teacher decides.")
+@click.option(
+    "--lottery", default=0.1, help="The share of students, nearest the cut, in a lottery."
+)
+@click.option("--share", default=0.16, help="The share of students below the cut.")
+@click.option("--fit", type=INPUT, help="A saved fit to simulate from, in its own score points.")
+@click.option("--replicates", default=40, help="Simulated years for each design.")
+@seed_option
+@workers_option
+def command(fit: Path | None, **design: Any) -> None:
+    """Say how precise an estimate would be, and what a lottery would add.
+
+    Without --fit, scores have an SD of 1 and the effect is of typical size.
+    """
+    with plain_errors():
+        saved = fit and rtiplan.load(fit)
+        model = getattr(saved, "model", saved)
+        if fit and not isinstance(model, rtiplan.GrowthModel):
+            raise RtiplanError(f"{fit.name} holds no growth model. Give the fit of `analyze`.")
+        study = rtiplan.plan_study(**design, model=model)
+    click.echo(
+        f"{textwrap.fill(study.summary, 88)}\n\n{study.table.round(3).to_string(index=False)}"
+    )

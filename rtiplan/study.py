@@ -1,0 +1,140 @@
+"""How precisely a district's records would show the effect, and what a lottery would add."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Floats
+from estimation.effect import CHANCE, estimate_effect
+from estimation.errors import NotEstimableError, RtiplanError
+from estimation.growth import GrowthModel
+from estimation.reading import read_records
+from estimation.simulation import Cohort, CutScore, score_quantile
+from estimation.workers import Workers, run_tasks
+from rtiplan.allocation import whole_number
+
+ALONE, WITH_LOTTERY = "cut score", "with a lottery"
+_MOST_SCORES, _MOST_REPLICATES = 2_000_000, 10_000
+_WORTH_WORKERS = 1_000_000  # scores in all; fewer are done before other processes have started
+_TAILS = 5  # degrees of freedom of a test's error
+_POWER = 2.8  # standard errors that give 80% power
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """`table` has a row for each design, in points a year; docs/scale.md lists its columns."""
+
+    table: pd.DataFrame
+    effect: float
+    lottery: float
+
+    @property
+    def summary(self) -> str:
+        """The result in plain words."""
+        rows = self.table.set_index("design")
+        alone = rows.loc[ALONE]
+        if alone.estimated < 0.5:
+            text = "Under the cut score alone, records like these seldom support an estimate."
+        else:
+            text = (
+                f"Under the cut score alone, expect the effect to within {alone.margin:.3g} points "
+                f"a year (95%). An effect of {self.effect:.3g} would show in {alone.power:.0%} of "
+                f"such studies, and one of {alone.detectable:.3g} in about 80%."
+            )
+        if WITH_LOTTERY in rows.index and (drawn := rows.loc[WITH_LOTTERY]).estimated >= 0.5:
+            text += (
+                f" A lottery among the {self.lottery:.0%} of students nearest the cut makes the "
+                f"margin {drawn.margin:.3g}"
+            )
+            worth = f", as if there were {drawn.worth:.2f} times the students"
+            text += f"{worth * (alone.estimated >= 0.5)}."
+        return text
+
+    def __repr__(self) -> str:
+        return f"{self.summary}\n\n{self.table.round(3).to_string(index=False)}"
+
+
+def plan_study(
+    n_students: int,
+    tests: int = 3,
+    override: float = 0.0,
+    lottery: float = 0.1,
+    *,
+    share: float = CutScore.share,
+    teacher_noise: float = 0.3,
+    model: GrowthModel | None = None,
+    replicates: int = 40,
+    seed: int = 0,
+    workers: Workers = None,
+) -> Study:
+    """Simulate a year of such records many times, and run `estimate_effect` on each.
+
+    `lottery` is the share of all students, those nearest the cut, who get an even chance of a
+    seat that no teacher overrides. By default scores have an SD of 1, so points are SDs.
+    """
+    size, tests = whole_number(n_students, "n_students", 1), whole_number(tests, "tests", 2)
+    replicates = whole_number(replicates, "replicates", 2)
+    if size * tests > _MOST_SCORES or replicates > _MOST_REPLICATES or tests > 52:
+        raise RtiplanError(
+            f"A study is limited to {_MOST_SCORES:,} scores, 52 tests and {_MOST_REPLICATES:,} "
+            "replicates. Four times the students halve the margin."
+        )
+    rule, model = CutScore(share, override, teacher_noise), model or GrowthModel()
+    if not 0 <= lottery < 2 * min(share, 1 - share):
+        raise RtiplanError(
+            f"lottery must be from 0 to under {2 * min(share, 1 - share):.3g}, so that half of "
+            "it fits on each side of the cut."
+        )
+    designs = {ALONE: 0.0} | ({WITH_LOTTERY: lottery} if lottery else {})
+    # Both designs see the same students.
+    tasks = [(band, [seed, each]) for band in designs.values() for each in range(replicates)]
+    if workers is None and len(tasks) * size * tests < _WORTH_WORKERS:
+        workers = 1
+    run = partial(_replicate, model, rule, size, np.arange(tests) / tests)
+    results = np.array(run_tasks(run, tasks, workers, "Replicates")).reshape(len(designs), -1, 3)
+    effect = model.treat_eff * model.obs_slope
+    table = pd.DataFrame([_summarise(*rows.T, effect) for rows in results])
+    table.insert(0, "design", list(designs))
+    return Study(table.assign(worth=(table.margin[0] / table.margin) ** 2), effect, lottery)
+
+
+def _replicate(
+    model: GrowthModel, rule: CutScore, size: int, times: Floats, task: tuple[float, list[int]]
+) -> tuple[float, float, float]:
+    """Return one study's estimate and interval; NaN if its records cannot support one."""
+    band, seed = task
+    scores, draws = [], []
+
+    def place(_: Floats, cohort: Cohort, rng: np.random.Generator) -> np.ndarray:
+        # Real tests err with heavy tails, and normal errors would promise too much precision.
+        score = cohort.score(rng.standard_t(_TAILS, size) * np.sqrt(1 - 2 / _TAILS))
+        low, high = (score_quantile(model, cohort.time, rule.share + k * band / 2) for k in (-1, 1))
+        won = np.where((low < score) & (score < high), rng.random(size) < 0.5, np.nan)
+        scores.append(score)
+        draws.append(won)
+        return np.where(np.isnan(won), rule(score, cohort, rng), 1 + won)
+
+    table = model.simulate(size, times, place, np.random.default_rng(seed)).scores
+    table["score"] = np.ravel(scores, order="F")
+    if band:
+        table["lottery"] = np.ravel(draws, order="F")
+    try:
+        effect = estimate_effect(read_records(table))
+    except NotEstimableError:
+        return np.nan, np.nan, np.nan
+    return effect.mean, *effect.interval()
+
+
+def _summarise(mean: Floats, lower: Floats, upper: Floats, effect: float) -> dict[str, float]:
+    rows = pd.DataFrame({"error": mean - effect, "lower": lower, "upper": upper}).dropna()
+    margin = (rows.upper - rows.lower).median() / 2
+    return {
+        "estimated": len(rows) / len(mean),
+        "margin": margin,
+        "detectable": margin * _POWER / CHANCE,
+        "power": float(np.mean(upper < 0 if effect < 0 else lower > 0)),
+        "bias": rows.error.mean(),
+        "coverage": ((rows.lower < effect) & (effect < rows.upper)).mean(),
+    }
