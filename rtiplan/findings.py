@@ -155,7 +155,7 @@ def _advice(analysis: Analysis) -> list[str]:
         advice = ["Review what Tier 2 teaches, and what its students miss in class."]
     if analysis.audit.verdict.open_path:
         schools = analysis.audit.schools
-        loose = (~schools.accounted_for).sum()
+        loose = int((~schools.accounted_for).sum())
         where = f" in the {loose:,} schools that do not" * (1 < loose < len(schools))
         advice.append(f"Keep to the cut score{where}, or place by a rating that is on record.")
     return advice
