@@ -191,7 +191,7 @@ def _intervals(cuts: Cuts, fit: Fit, group: Ints) -> tuple[Floats, Floats]:
     # A cut that is fitted among exceptions passes about one of them for the rule.
     example = np.flatnonzero(exception)[np.unique(fit.pool[exception], return_index=True)[1]]
     hidden = np.bincount(group[example], minlength=len(size))
-    least, most, size = hits / inflation, (hits + hidden) / inflation, size / inflation
-    lower = np.where(least > 0, betaincinv(least, size - least + 1, 0.025), 0)
-    upper = np.where(most < size, betaincinv(most + 1, size - most, 0.975), 1)
+    least, most, total = hits / inflation, (hits + hidden) / inflation, size / inflation
+    lower = np.where(least > 0, betaincinv(least, total - least + 1, 0.025), 0)
+    upper = np.where(most < total, betaincinv(most + 1, total - most, 0.975), 1)
     return np.where(size > 0, lower, np.nan), np.where(size > 0, upper, np.nan)

@@ -310,6 +310,27 @@ def test_a_spell_that_is_cut_short_is_a_move():
     assert not result.verdict.identified and set(result.moves.student) == set(spells.student[:5])
 
 
+@pytest.mark.parametrize("seed", range(18))
+def test_the_tables_of_ragged_records_agree(seed):
+    rng = np.random.default_rng(seed)
+    rule = list(RULES.values())[seed % len(RULES)]
+    scores = district(rule, rng.integers(1, 4), rng.choice([3, 12, 60]), seed=seed).round(
+        seed % 3 + 2
+    )
+    for column in ("score", "rating", "lottery", "classroom"):
+        scores[column] = scores[column].mask(rng.random(len(scores)) < rng.choice([0, 0.3]))
+    scores["school"] += (rng.random(len(scores)) < 0.03) * (seed % 2)
+    result = audit(scores.sample(frac=0.9, random_state=rng), "rating", "lottery", "classroom")
+    for table in (result.schools, result.cuts):
+        assert table.placements.sum() == len(result.placements)
+        assert table.exceptions.sum() == len(result.exceptions)
+        table = table[table.placements > 0]
+        assert table.exception_rate.between(table.lower, table.upper).all()
+    assert result.schools.other_moves.sum() == len(result.moves)
+    assert not (result.verdict.identified and len(result.exceptions) + len(result.moves))
+    assert result.independences.p_value.between(0, 1).all()
+
+
 def test_records_with_no_placements_give_empty_tables():
     result = rp.audit(rp.read_records(simulate(None).drop(columns="tier")))
     assert result.cuts.empty and result.independences.empty and result.schools.rule[0] == "none"
