@@ -6,7 +6,7 @@ import numpy as np
 
 from estimation.arrays import Bools, Floats, Ints, group_ids, latest, starts
 from estimation.records import Records
-from estimation.rules import Fit, Rule, with_lags, with_two_cuts
+from estimation.rules import Fit, Rule, with_column, with_lags, with_two_cuts
 from estimation.seating import Seating, find_seating, likeliest_scores
 from estimation.thresholds import Split, rising
 
@@ -33,6 +33,8 @@ class Cuts:
     caseload: bool  # the records seem to hold only students who were seated at some time
     seating: Seating
     fit: Fit  # the rule on scores, which need not be one cut on the latest
+    recorded: dict[str, Floats]  # the `lottery` and `rating` columns, where the records have them
+    recorded_fit: Fit  # the same as `fit`, but where one of those explains much more
 
     @property
     def strict(self) -> bool:
@@ -84,6 +86,12 @@ def find_cuts(records: Records) -> Cuts:
     fit, prescribed = with_lags(fit.where(carried, same), seating, np.choose(level, guesses))
     fit = with_two_cuts(fit, seating, likeliest, order)
 
+    recorded, recorded_fit = {}, fit
+    for name, kind in (("lottery", Rule.LOTTERY), ("rating", Rule.RATING)):
+        if name in records.table:
+            recorded[name] = records.column(name)[records.screened]
+            recorded_fit = with_column(recorded_fit, seating, recorded[name], kind)
+
     on_latest = (fit.rule == Rule.CUT) | (fit.rule == Rule.TWO_CUTS)
     return Cuts(
         decided=decided,
@@ -98,6 +106,8 @@ def find_cuts(records: Records) -> Cuts:
         caseload=_is_caseload(records),
         seating=seating,
         fit=fit,
+        recorded=recorded,
+        recorded_fit=recorded_fit,
     )
 
 

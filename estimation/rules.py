@@ -129,7 +129,7 @@ def with_column(fit: Fit, seating: Seating, column: Floats, alone: Rule) -> Fit:
     tried = fit.unexplained(seating) & both[site]
     low, high = contested(score, seated, pool, tried)
     band = tried & (low <= score) & (score <= high)
-    if not band.any() or (alone == Rule.LOTTERY and _favours_low(seating, pool, band & known)):
+    if not band.any() or (alone == Rule.LOTTERY and favours_low(seating, pool, band & known)):
         return fit
     rows, options = np.flatnonzero(band), []
     for sign in (1, -1):
@@ -157,7 +157,7 @@ def contested(value: Floats, seated: Bools, pool: Ints, among: Bools) -> tuple[F
     return low[pool], high[pool]
 
 
-def _favours_low(seating: Seating, pool: Ints, entrants: Bools) -> bool:
+def favours_low(seating: Seating, pool: Ints, entrants: Bools) -> bool:
     """Say whether the winners of a supposed lottery score lower than chance allows."""
     won, score = (
         values - group_means(values, pool[entrants])[pool[entrants]]

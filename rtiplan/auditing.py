@@ -13,11 +13,10 @@ from estimation.arrays import Floats, Ints, group_ids, starts
 from estimation.cuts import Cuts, find_cuts, left_to_ties
 from estimation.records import Records, check_records
 from estimation.reviews import explained_moves
-from estimation.rules import Fit, Rule, seat_limits, with_column
+from estimation.rules import Fit, Rule, seat_limits
 from rtiplan.audit_verdict import RULES, judge, reads_of
 
 _RULE_NAMES = [*(name for name, *_ in RULES.values()), "seat limit"]
-_SECOND_INPUTS = {"lottery": Rule.LOTTERY, "rating": Rule.RATING}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,11 +62,7 @@ def audit(records: Records) -> Audit:
 
 def audit_given_cuts(records: Records, cuts: Cuts) -> Audit:
     """Audit the records, for a caller that has found the cuts already."""
-    fit, recorded = cuts.fit, {}
-    for name, rule in _SECOND_INPUTS.items():
-        if name in records.table:
-            recorded[name] = records.column(name)[records.screened]
-            fit = with_column(fit, cuts.seating, recorded[name], rule)
+    fit = cuts.recorded_fit
     columns = ["student", "school", "grade", "window", "time", "score"]
     rows, decided = np.flatnonzero(records.screened), cuts.decided
     placements = records.table[columns].take(rows[decided]).reset_index(drop=True)
@@ -94,17 +89,18 @@ def audit_given_cuts(records: Records, cuts: Cuts) -> Audit:
     for table in (by_window, schools):
         table["school"] = table.school.astype(str)
     moves = records.table.loc[moved, [*columns[:3], "time", "score", "tier"]]
-    tests = partial(_independences, cuts, fit, recorded)
+    tests = partial(_independences, cuts)
     verdict = judge(records, cuts, fit, schools, bool(monitored.any()))
     (lower,), (upper,) = _intervals(cuts, fit, np.zeros_like(cuts.seating.school))
     tables = schools, by_window, placements, moves.reset_index(drop=True)
     return Audit(*tables, verdict, (float(lower), float(upper)), tests)
 
 
-def _independences(cuts: Cuts, fit: Fit, recorded: dict[str, Floats]) -> pd.DataFrame:
+def _independences(cuts: Cuts) -> pd.DataFrame:
     from rtiplan.independences import check_independences  # pgmpy is slow to import
 
-    return check_independences(cuts.seating, fit, reads_of(cuts, fit), recorded)
+    fit = cuts.recorded_fit
+    return check_independences(cuts.seating, fit, reads_of(cuts, fit), cuts.recorded)
 
 
 def _seat_limits(records: Records, cuts: Cuts, fit: Fit) -> Floats:
