@@ -26,7 +26,7 @@ def explained_moves(records: Records, seating: Seating) -> tuple[Bools, Bools]:
     site = seating.site[last]
 
     reviewed = follows & ~screened & was_seated & (tier > 0) & ~np.isnan(score)
-    week = group_ids(site, np.round((time - time.min()) / WEEK))
+    week = group_ids(site, np.round((time - time.min()) / WEEK).astype(np.int64))
     best_stayer = contested(score, seated, week, reviewed)[1]
     left = moved & reviewed & (score >= best_stayer) & np.isfinite(best_stayer)
 
