@@ -13,6 +13,7 @@ from estimation.errors import NotEstimableError, RtiplanError
 from estimation.privacy import SMALLEST_CELL
 from estimation.threads import one_blas_thread
 from rtiplan.analysis import Analysis
+from rtiplan.tipping import Sensitivity, sensitivity_given_cuts
 
 _MOST_EXTRA_SEATS = 200
 
@@ -42,6 +43,10 @@ def _estimates(analysis: Analysis) -> Comparison:
     return compare_given_cuts(analysis.records, analysis.cuts, _effect_of(analysis))
 
 
+def _sensitivity(analysis: Analysis) -> Sensitivity:
+    return sensitivity_given_cuts(analysis.records, analysis.cuts, _effect_of(analysis))
+
+
 def _more_seats(analysis: Analysis) -> MoreSeats:
     plan, step = analysis.plan, SMALLEST_CELL
     if plan.by_need or not analysis.growth_is_known:
@@ -63,6 +68,7 @@ def _forecasts(analysis: Analysis) -> Backtest:
 
 _CHECKS: dict[str, tuple[str, Callable[[Analysis], Any]]] = {
     "estimates": ("Comparing with other methods...", _estimates),
+    "sensitivity": ("Trying other suppositions about teachers' judgement...", _sensitivity),
     "seats": ("Putting a value on more seats...", _more_seats),
     "forecasts": ("Testing the forecasts...", _forecasts),
 }
@@ -76,11 +82,16 @@ def gather_evidence(analysis: Analysis, progress: Callable[[str], None]) -> Evid
         progress(step)
         try:
             evidence.parts[name] = check(analysis)
-        except RtiplanError as error:
-            evidence.missing[name] = str(error)
-        except Exception as error:  # its message could quote a student
-            evidence.missing[name] = (
-                f"The calculation failed on these records ({type(error).__name__}). "
-                "The estimate and the roster do not depend on it."
-            )
+        except Exception as error:
+            evidence.missing[name] = reason_for(error)
     return evidence
+
+
+def reason_for(error: Exception) -> str:
+    """Say why a part of the report is missing. Only our own messages are sure to name nobody."""
+    if isinstance(error, RtiplanError):
+        return str(error)
+    return (
+        f"The calculation failed on these records ({type(error).__name__}). "
+        "The estimate and the roster do not depend on it."
+    )

@@ -2,16 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from datetime import date
 from typing import NamedTuple
 
-from estimation.clock import SCHOOL_YEAR, Clock
+from estimation.clock import SCHOOL_YEAR
 from estimation.effect import Effect
-from estimation.growth import GrowthModel
 from estimation.privacy import few
-from rtiplan.allocation import effect_is_shown
+from rtiplan.allocation import effect_is_known, effect_is_shown
 from rtiplan.analysis import Analysis
-from rtiplan.pages import percent
+from rtiplan.evidence import Evidence
+from rtiplan.pages import percent, points, when
 
 _BASIS = {
     "cut": "It compares seated students with classmates who scored a little above the cut, after "
@@ -57,21 +56,7 @@ class Findings:
     notes: tuple[str, ...]
 
 
-def points(value: float, model: GrowthModel, finer: int = 0) -> str:
-    """Write score points to the precision that the test's own spread warrants."""
-    decimals = max(0, 2 + finer - math.floor(math.log10(model.obs_std)))
-    return f"{round(value, decimals) + 0.0:,.{decimals}f}"
-
-
-def when(time: float, clock: Clock) -> str:
-    """Write a time as a reader would say it."""
-    if clock.origin is None:
-        return f"time {clock.spell(time)}"
-    day = date.fromisoformat(clock.spell(time))
-    return f"{day.day} {day:%b %Y}"
-
-
-def findings(analysis: Analysis) -> Findings:
+def findings(analysis: Analysis, evidence: Evidence | None = None) -> Findings:
     """Put an analysis into words."""
     effect, roster, clock = analysis.effect, analysis.plan.roster, analysis.records.clock
     start, end = (when(analysis.plan.schedule[place], clock) for place in (0, -1))
@@ -87,13 +72,13 @@ def findings(analysis: Analysis) -> Findings:
     return Findings(
         headline=_headline(analysis),
         effect=_size(effect) if effect else analysis.no_effect_reason or "",
-        cards=_cards(effect, analysis) if effect else (),
+        cards=_cards(effect, analysis, evidence or Evidence()) if effect else (),
         basis=_BASIS[effect.route] if effect else None,
         verdict=verdict,
         seats=seats,
         gains_are_known=effect_is_shown(analysis.model) and analysis.growth_is_known,
         advice=(*_advice(analysis), f"{seats} Check it with teachers."),
-        notes=(*analysis.plan.notes, *_record_notes(analysis)),
+        notes=tuple(_notes(analysis)),
     )
 
 
@@ -119,7 +104,7 @@ def _size(effect: Effect) -> str:
     )
 
 
-def _cards(effect: Effect, analysis: Analysis) -> tuple[Card, ...]:
+def _cards(effect: Effect, analysis: Analysis, evidence: Evidence) -> tuple[Card, ...]:
     lower, upper = (points(end * SCHOOL_YEAR, effect.model) for end in effect.interval())
     size = Card(
         "How much does it add?",
@@ -132,15 +117,23 @@ def _cards(effect: Effect, analysis: Analysis) -> tuple[Card, ...]:
             detail=f"in a school year of 36 weeks. That is {weeks:.0f} extra "
             f"week{'s' * (round(weeks) > 1)} of growth, if the test's forms are equally hard."
         )
-    helps = percent(min(max(effect.probability_positive, 0.001), 0.999))
-    sure = Card("How sure is that?", "Not sure", f"The chance that Tier 2 helps is {helps}.")
-    if analysis.effect_is_known:
-        beyond_doubt = (
-            abs(effect.probability_positive - 0.5) > 0.495 and effect.route != "placements"
-        )
-        sure = sure._replace(answer="Very sure" if beyond_doubt else "Fairly sure")
     fairness = "identified" if analysis.audit.verdict.identified else effect.route
+    sure = Card("How sure is that?", *_certainty(effect, evidence))
     return size, sure, Card("Is the comparison fair?", *_FAIRNESS[fairness])
+
+
+def _certainty(effect: Effect, evidence: Evidence) -> tuple[str, str]:
+    chance = min(max(effect.probability_positive, 0.001), 0.999)
+    helps = f"The chance that Tier 2 helps is {percent(chance)}"
+    if not effect_is_known(effect.model):
+        return "Not sure", f"{helps}, and the range includes no effect."
+    if effect.route == "placements":
+        return "Fairly sure", f"{helps}, if the comparison is fair."
+    if "sensitivity" in evidence.parts:
+        supposed = evidence.parts["sensitivity"].table
+        if (supposed.plausible & (supposed.lower < 0) & (supposed.upper > 0)).any():
+            return "Fairly sure", f"{helps}, but teachers' judgement could change that."
+    return "Very sure" if abs(chance - 0.5) > 0.495 else "Fairly sure", f"{helps}."
 
 
 def _advice(analysis: Analysis) -> list[str]:
@@ -174,9 +167,10 @@ def _on_precision(effect: Effect) -> str:
     )
 
 
-def _record_notes(analysis: Analysis) -> list[str]:
+def _notes(analysis: Analysis) -> list[str]:
+    """Return what to know before acting, on the plan and then on the records."""
     records = analysis.records
-    notes = list(records.notes)
+    notes = [*analysis.plan.notes, *records.notes]
     if not analysis.growth_is_known:
         notes.append(
             "The records hold too few screenings to show how fast students grow, so the roster "

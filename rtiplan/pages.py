@@ -2,9 +2,12 @@
 
 import base64
 import io
+import math
 import re
 import warnings
 from collections.abc import Callable, Mapping
+from datetime import date
+from functools import lru_cache
 from typing import Any
 
 import jinja2
@@ -14,6 +17,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from estimation.clock import Clock
+from estimation.growth import GrowthModel
 from rtiplan import __version__
 
 # They differ in lightness as well as hue, so they stay apart in grey.
@@ -27,6 +32,12 @@ def render_page(
     template: str, filters: Mapping[str, Callable[..., Any]] | None = None, **context: Any
 ) -> str:
     """Fill a template that extends base.html. Every value is escaped."""
+    templates = _templates(tuple((filters or {}).items()))
+    return templates.get_template(template).render(version=__version__, **context)
+
+
+@lru_cache(maxsize=1)  # pages that share their filters are compiled once
+def _templates(filters: tuple[tuple[str, Callable[..., Any]], ...]) -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("rtiplan"),
         autoescape=True,
@@ -34,8 +45,8 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"svg": figure_url, "percent": percent, **(filters or {})}
-    return templates.get_template(template).render(version=__version__, **context)
+    templates.filters |= {"svg": figure_url, "percent": percent, **dict(filters)}
+    return templates
 
 
 def new_axes(height: float, left: float = 0.09, right: float = 0.98) -> Axes:
@@ -74,3 +85,17 @@ def percent(share: float, decimals: int = 0) -> str:
     if 0 < share < step:
         return f"under {step:.{decimals}%}"
     return f"over {1 - step:.{decimals}%}" if 1 - step < share < 1 else f"{share:.{decimals}%}"
+
+
+def points(value: float, model: GrowthModel, finer: int = 0) -> str:
+    """Write score points to the precision that the test's own spread warrants."""
+    decimals = max(0, 2 + finer - math.floor(math.log10(model.obs_std)))
+    return f"{round(value, decimals) + 0.0:,.{decimals}f}"
+
+
+def when(time: float, clock: Clock) -> str:
+    """Write a time as a reader would say it."""
+    if clock.origin is None:
+        return f"time {clock.spell(time)}"
+    day = date.fromisoformat(clock.spell(time))
+    return f"{day.day} {day:%b %Y}"

@@ -1,18 +1,18 @@
 """report.html: one offline file with no individual student in it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
+from markupsafe import Markup
 
-from estimation.clock import SCHOOL_YEAR
 from estimation.privacy import SMALLEST_CELL, few
 from rtiplan import plots, summaries
 from rtiplan.analysis import Analysis
 from rtiplan.auditing import Verdict
-from rtiplan.evidence import Evidence
-from rtiplan.findings import findings, points, when
-from rtiplan.pages import percent, render_page
+from rtiplan.evidence import Evidence, reason_for
+from rtiplan.findings import findings
+from rtiplan.pages import percent, points, render_page, when
 
 _PLAIN_WORDS = {
     "proficiency": "true skill",
@@ -24,13 +24,12 @@ _PLAIN_WORDS = {
 
 def render_report(analysis: Analysis, evidence: Evidence) -> str:
     """Return the report's HTML."""
-    records, roster = analysis.records, analysis.plan.roster
     spell = partial(points, model=analysis.model)
     filters: dict = {
         "points": lambda value: "hidden" if np.isnan(value) else spell(value),
         "count": lambda value: "hidden" if np.isnan(value) else few(value),
         "share": lambda value, decimals=0: percent(value, decimals) or "hidden",
-        "when": partial(when, clock=records.clock),
+        "when": partial(when, clock=analysis.records.clock),
     }
     return render_page(
         "report/page.html",
@@ -39,20 +38,25 @@ def render_report(analysis: Analysis, evidence: Evidence) -> str:
         effect=analysis.effect,
         verdict=analysis.audit.verdict,
         evidence=evidence,
-        words=findings(analysis),
+        words=findings(analysis, evidence),
         plots=plots,
         spell=spell,
         smallest=SMALLEST_CELL,
-        school_year=SCHOOL_YEAR,
         benchmarks=analysis.benchmark if isinstance(analysis.benchmark, Mapping) else None,
         graph_labels=_graph_labels(analysis.audit.verdict),
-        schools=summaries.schools(analysis.audit),
-        seating=summaries.seating_by_distance(analysis.audit),
-        movement=summaries.movement(records),
-        subgroups=summaries.subgroups(records, roster),
-        rule=summaries.against_rule(roster),
-        screenings=summaries.screenings(records),
+        summaries=summaries,
+        guarded=_guarded,
     )
+
+
+def _guarded(reason: str | None, caller: Callable[[], Markup]) -> Markup:
+    """Render a section, or else say why it is missing."""
+    if reason is None:
+        try:
+            return caller()
+        except Exception as error:
+            reason = reason_for(error)
+    return Markup('<p class="missing">This cannot be worked out. {}</p>').format(reason)
 
 
 def _graph_labels(verdict: Verdict) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
+from jinja2 import pass_context
 from matplotlib.dates import DateFormatter, MonthLocator, date2num
 from matplotlib.figure import Figure
 
@@ -14,12 +15,17 @@ from estimation.clock import DAYS_PER_YEAR, WEEK
 from estimation.workers import Workers, run_tasks
 from rtiplan.allocation import effect_is_shown
 from rtiplan.files import Location, write_files
-from rtiplan.findings import points, when
-from rtiplan.pages import ALERT, GREY, INK, TINT, figure_of, new_axes, render_page
+from rtiplan.pages import ALERT, GREY, INK, TINT, figure_of, new_axes, points, render_page, when
 from rtiplan.progress_rules import Progress, trend_line
 from rtiplan.students import StudentProgress
 
 _WORTH_WORKERS = 60  # pages; fewer are done before other processes would have started
+_FILTERS = {
+    "points": pass_context(
+        lambda page, value, finer=0: points(value, page["progress"].model, finer)
+    ),
+    "when": pass_context(lambda page, time: when(time, page["progress"].clock)),
+}
 
 
 def write_student_pages(
@@ -51,11 +57,7 @@ def render_student(progress: StudentProgress, measure: str | None = None) -> str
     trend = None if progress.trend_line is Progress.TOO_FEW else trend_line(times, scores)
     return render_page(
         "student.html",
-        {
-            "points": partial(points, model=progress.model),
-            "rate": partial(points, model=progress.model, finer=1),
-            "when": partial(when, clock=progress.clock),
-        },
+        _FILTERS,
         progress=progress,
         measure=measure,
         effect_is_shown=effect_is_shown(progress.model),

@@ -25,12 +25,14 @@ def outputs(folder):
 
 @pytest.fixture
 def analyze(tmp_path):
-    def analyze_table(scores, *options, benchmark=110):
+    def analyze_table(scores, *options, benchmark=110, failures=0):
         scores.to_csv(tmp_path / "in.csv", index=False)
         settings = "--seats", 10, "--benchmark", benchmark, "--out", tmp_path / "out"
         result = run("analyze", tmp_path / "in.csv", *settings, *options)
         assert result.exit_code == 0, result.output
-        return outputs(tmp_path / "out")
+        report, roster, result = outputs(tmp_path / "out")
+        assert report.count("calculation failed") == failures
+        return report, roster, result
 
     return analyze_table
 
@@ -48,7 +50,9 @@ def test_the_demo_shows_the_truth_and_repeats_exactly(tmp_path):
     assert (roster.forecast_with_seat > roster.forecast).all()
     assert 0 < result["effect"]["lower"] < result["truth"]["effect"] < result["effect"]["upper"]
     assert "<strong>12.4 points</strong>" in report
-    assert report.count('src="data:image/svg+xml') == report.count("src=") >= 3
+    assert report.count('src="data:image/svg+xml') == report.count("src=") == 6
+    assert 'class="missing"' not in report
+    assert result["not_computed"] == {}
     assert not re.search(r"https?:|<script|<link", report)
     for path in (tmp_path / "a").iterdir():
         assert path.read_bytes() == (tmp_path / "b" / path.name).read_bytes()
@@ -112,3 +116,30 @@ def test_an_input_is_never_overwritten(write, tmp_path):
     result = run("analyze", path, "--seats", 1, "--benchmark", 1, "--out", tmp_path)
     assert "would overwrite" in result.output
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "part",
+    ["rtiplan.evidence.backtest", "rtiplan.summaries.movement", "rtiplan.plots.estimates_plot"],
+)
+def test_a_section_that_fails_says_so_and_the_rest_stands(analyze, monkeypatch, part):
+    def fail(*arguments):
+        raise KeyError("pupil001")
+
+    monkeypatch.setattr(part, fail)
+    report, roster, result = analyze(simulated(), failures=1)
+    assert "failed on these records (KeyError)" in report
+    assert "pupil" not in report + json.dumps(result)
+    assert len(roster) == 200
+
+
+def test_the_backtest_prints_its_coverage(tmp_path):
+    simulated().to_csv(tmp_path / "in.csv", index=False)
+    output = run("backtest", tmp_path / "in.csv").output
+    assert float(re.search(r"covers_80 +(\S+)", output)[1]) == pytest.approx(0.8, abs=0.06)
+
+
+@pytest.mark.parametrize("command", sorted(main.commands))
+def test_help_has_an_example(command):
+    first = list(getattr(main.commands[command], "commands", ()))[:1]  # of a group's subcommands
+    assert re.search(rf"Examples?:\s+rtiplan {command}", run(command, *first, "--help").output)

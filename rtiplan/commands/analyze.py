@@ -80,7 +80,8 @@ def command(
 
 def summarise(analysis: "Analysis", out: Path) -> None:
     """Print what the report's first screen says."""
-    from rtiplan.findings import findings, points
+    from rtiplan.findings import findings
+    from rtiplan.pages import points
 
     words = findings(analysis)
     effect = f"{words.headline} {words.effect}"
