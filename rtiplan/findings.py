@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from estimation.clock import SCHOOL_YEAR
 from estimation.effect import Effect
-from estimation.privacy import few
+from estimation.privacy import SMALLEST_CELL, few
 from rtiplan.allocation import effect_is_known, effect_is_shown
 from rtiplan.analysis import Analysis
 from rtiplan.evidence import Evidence
@@ -16,8 +16,9 @@ _BASIS = {
     "cut": "It compares seated students with classmates who scored a little above the cut, after "
     "allowing for each student's earlier scores and for the bounce that follows a bad day.",
     "rule": "Scores alone do not account for every seat, so it uses only the part of each "
-    "placement that the cut score decided. That holds whatever teachers knew, provided that "
-    "nothing else changes at the cut, but it is less precise than a strict cut would be.",
+    "placement that the recorded rule decided: the cut score, or a recorded rating or lottery. "
+    "That holds whatever teachers knew, provided that nothing else changes at the cut, but it is "
+    "less precise than a strict cut would be.",
     "placements": "No cut score explains enough of the placements, so it compares seated students "
     "with others who had the same scores. The range is widened for judgement of proficiency that "
     "the scores miss. If seats went by something else that affects growth, it can still be wrong.",
@@ -27,7 +28,7 @@ _FAIRNESS = {
     "cut": ("Perhaps not", "The records do not account for every seat."),
     "rule": (
         "With care",
-        "Teachers may have chosen some seats, so only what the cut decided is used.",
+        "Teachers may have chosen some seats, so the estimate leaves their part out.",
     ),
     "placements": ("Perhaps not", "No cut score explains who got the seats."),
 }
@@ -58,15 +59,10 @@ class Findings:
 
 def findings(analysis: Analysis, evidence: Evidence | None = None) -> Findings:
     """Put an analysis into words."""
-    effect, roster, clock = analysis.effect, analysis.plan.roster, analysis.records.clock
-    start, end = (when(analysis.plan.schedule[place], clock) for place in (0, -1))
-    seats = (
-        f"The roster gives Tier 2 to {few((roster.tier == 2).sum())} of {few(len(roster))} "
-        f"students, from {start} to {end}."
-    )
+    effect, seats = analysis.effect, _seats(analysis)
     verdict = analysis.audit.verdict.summary
-    if effect and effect.route == "rule":
-        verdict += " The estimate therefore uses only what the cut score decided."
+    if effect and effect.route == "rule" and not analysis.audit.verdict.identified:
+        verdict += " The estimate therefore uses only what the recorded rule decided."
     elif effect and effect.route == "cut" and not analysis.effect_is_known:
         verdict += " The doubt comes from the number of tests and their noise."
     return Findings(
@@ -80,6 +76,17 @@ def findings(analysis: Analysis, evidence: Evidence | None = None) -> Findings:
         advice=(*_advice(analysis), f"{seats} Check it with teachers."),
         notes=tuple(_notes(analysis)),
     )
+
+
+def _seats(analysis: Analysis) -> str:
+    plan, clock = analysis.plan, analysis.records.clock
+    students, seated = len(plan.roster), (plan.roster.tier == 2).sum()
+    period = f"from {when(plan.schedule[0], clock)} to {when(plan.schedule[-1], clock)}"
+    if students < SMALLEST_CELL:
+        return f"The roster places {few(students)} students, {period}."
+    if 0 < students - seated < SMALLEST_CELL:
+        return f"The roster gives Tier 2 to all but {few(1)} of {students:,} students, {period}."
+    return f"The roster gives Tier 2 to {few(seated)} of {students:,} students, {period}."
 
 
 def _headline(analysis: Analysis) -> str:

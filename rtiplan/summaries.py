@@ -175,6 +175,8 @@ def against_rule(roster: pd.DataFrame) -> AgainstRule:
     )
     schools[hidden] = np.nan
     options = pd.DataFrame({"shortfall": shortfall.sum(), "reaching": reaching.mean()})
+    if is_small(np.round([reaching.sum(), (1 - reaching).sum()])).any():
+        options["reaching"] = np.nan
     return AgainstRule(options, schools.reset_index(), int(sums.changed.sum()))
 
 

@@ -1,7 +1,7 @@
 """What the subcommands share: their common options, and errors without a traceback."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -67,12 +67,12 @@ def say(step: str) -> None:
     click.echo(step, err=True)
 
 
-def read_with_progress(reading: dict[str, Any]) -> "Records":
+def read_with_progress(reading: dict[str, Any], progress: Callable[[str], None] = say) -> "Records":
     """Read the records that the options of reading name."""
     if (size := sum(path.stat().st_size for path in reading["scores"])) > _SLOW_TO_READ:
-        say(f"Reading {size / 1e6:,.0f} MB of scores...")
+        progress(f"Reading {size / 1e6:,.0f} MB of scores...")
     records = rtiplan.read_records(**reading)
-    say(f"Read {records.table.score.count():,} scores.")
+    progress(f"Read {records.table.score.count():,} scores.")
     return records
 
 

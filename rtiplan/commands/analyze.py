@@ -49,33 +49,33 @@ Examples:
 @year_end_option
 @seed_option
 @click.pass_context
-def command(
-    context: click.Context,
-    seats: Any,
-    benchmark: Any,
-    out: Path,
-    settings: Path | None,
-    year_end: str | None,
-    seed: int,
-    **reading: Any,
-) -> None:
+def command(context: click.Context, out: Path, **_: Any) -> None:
     """Audit the placements, estimate the effect and plan the seats.
 
     SCORES is one or more CSV or Excel files: a vendor's export, or a row for each test with
     student, score, and date or time (in years), and perhaps tier, school, grade and window.
     """
+    summarise(run(context), out)
+
+
+def run(context: click.Context, quiet: bool = False) -> "Analysis":
+    """Analyse as the context's options say, and write the files."""
     from rtiplan.outputs import FILES, output_files
 
+    reading = dict(context.params)
+    own = ("seats", "benchmark", "out", "year_end", "seed", "settings")
+    seats, benchmark, out, year_end, seed, _ = map(reading.pop, own)
+    progress = (lambda step: None) if quiet else say
     with plain_errors():
         repeat = _settings.file_to_write(context)
         inputs = _settings.named_files(context)
         check_targets(out, [*FILES, *repeat], inputs)
-        records = read_with_progress(reading)
-        say("Estimating the effect and planning the seats...")
+        records = read_with_progress(reading, progress)
+        progress("Estimating the effect and planning the seats...")
         analysis = rtiplan.analyze(records, seats, benchmark, moment(year_end, records), seed)
-        files = output_files(analysis, _settings.chosen_options(context), say)
+        files = output_files(analysis, _settings.chosen_options(context), progress)
         write_files(out, files | repeat, inputs)
-    summarise(analysis, out)
+    return analysis
 
 
 def summarise(analysis: "Analysis", out: Path) -> None:
