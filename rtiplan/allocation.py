@@ -3,13 +3,8 @@
 import math
 from numbers import Real
 
-import numpy as np
-
-from estimation.arrays import Floats, Ints, latest, starts
 from estimation.errors import RtiplanError
-from estimation.forecast import Forecast
 from estimation.growth import GrowthModel
-from rtiplan.objectives import Objective
 
 SURE = 1.96  # standard deviations
 
@@ -42,30 +37,3 @@ def finite_score(value: object, name: str) -> float:
     if not (isinstance(value, Real) and math.isfinite(value)):
         raise RtiplanError(f"{name} must be a finite score.")
     return float(value)
-
-
-def rank_students(
-    model: GrowthModel,
-    forecast: Forecast,
-    benchmark: Floats,
-    period: float,
-    objective: Objective,
-    pool: Ints,
-) -> Ints:
-    """Return each student's place in their pool's queue, from 0, for a seat of `period` years.
-
-    Students go by what the seat adds to the objective, and then by need. Where the effect is not
-    shown they go by need alone, so that weak evidence never empties or inverts the seats.
-    """
-    gain: np.ndarray = np.zeros(len(pool))
-    if effect_is_shown(model):
-        step = model.obs_slope * model.treat_eff * period
-        gain = objective.expected(forecast.shifted(step), benchmark)
-        gain -= objective.expected(forecast, benchmark)
-        # Students far below the benchmark all gain the same, and rounding error must not rank them.
-        gain = np.round(gain / (gain.max() or 1.0), 8)
-    margin = forecast.quantile(0.5) - benchmark
-    order = np.lexsort((margin, -forecast.shortfall(benchmark), -gain, pool))
-    rank = np.empty(len(pool), dtype=np.int64)
-    rank[order] = np.arange(len(pool)) - latest(starts(pool[order]))
-    return rank

@@ -11,8 +11,8 @@ from estimation.arrays import Bools, Floats, Ints, ends, running_sum
 from estimation.errors import RtiplanError
 from estimation.records import History
 from estimation.sheet import tidy
-from rtiplan.planning.problem import Duties, Problem, SeatCap, Year
-from rtiplan.planning.seating import SLACK, Hall, Room, admit
+from rtiplan.planning.problem import SLACK, Duties, Problem, SeatCap, Year
+from rtiplan.planning.seating import Hall, Room, admit
 
 
 class Ground(IntEnum):

@@ -21,7 +21,9 @@ class PlannerPolicy:
     """Seats students as `plan` would. It believes `model`, by default the classroom's own."""
 
     model: GrowthModel | None = None
-    reads: ClassVar[frozenset[Reads]] = frozenset({Reads.HISTORY, Reads.CLASSMATES})
+    reads: ClassVar[frozenset[Reads]] = frozenset(
+        {Reads.HISTORY, Reads.CLASSMATES, Reads.MONITORING, Reads.MASTERY}
+    )
     looks_ahead: ClassVar[bool] = True
 
     def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:

@@ -178,7 +178,7 @@ class Plan:
 
     def budget_shares(self) -> pd.Series:
         """Return the money that each student can expect to be spent on them, this year."""
-        curves, purse = self._curves(), self._decision.problem.purse
+        curves, purse = self._curves(), self._decision.problem.spendable
         assert purse
         shares = share_budget(curves, purse.cell, purse.money)
         return pd.Series(shares, self.roster.student, name="budget")

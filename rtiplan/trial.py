@@ -45,7 +45,7 @@ class TrialEffect:
     covariates: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if not hasattr(self._predictor, "predict"):
+        if not hasattr(self.predictor, "predict"):
             raise RtiplanError("A trial's effect takes the result of fit_lps, or its predictor.")
         if not (
             amount(self.years, "The trial's years") and amount(self.points, "The trial's points")
@@ -58,24 +58,28 @@ class TrialEffect:
             raise RtiplanError("Name the covariates that may bear on a seat, with their table.")
 
     @property
-    def _predictor(self) -> Any:
+    def predictor(self) -> Any:
+        """The fit's `EffectPredictor`."""
         return getattr(self.fit, "predictor", self.fit)
 
+    def rate(self, model: GrowthModel, scores: Floats) -> float:
+        """Return the `treat_eff` in a unit of the outcome, at the scale's slope among scores."""
+        segment = np.searchsorted(model.scale.points[1:-1], scores[~np.isnan(scores)])
+        slope = model.scale.points_per_unit[segment if len(segment) else slice(None)].mean()
+        return self.points / self.years / slope / model.obs_slope
+
     def applied(self, model: GrowthModel, students: np.ndarray, scores: Floats) -> Applied:
-        """Convert the effect to the model's units, at the scale's slope among these scores."""
-        predictor, scale = self._predictor, model.scale
-        segment = np.searchsorted(scale.points[1:-1], scores[~np.isnan(scores)])
-        slope = scale.points_per_unit[segment if len(segment) else slice(None)].mean()
-        rate = self.points / self.years / slope / model.obs_slope
+        """Return the model with the trial's average effect, and these students' own effects."""
+        predictor, rate = self.predictor, self.rate(model, scores)
         b0, b1 = rate * predictor.b0, rate * predictor.b1
         model = replace(model, treat_eff=b0.mean(), treat_std=b0.std(), treat_by_eta=0.0)
         found, strangers = self._predictions(students)
         lift = rate * found.effect.to_numpy() - b0.mean()
         total = (rate * found.effect_sd.to_numpy()) ** 2
         notes = [
-            f"The effect is the trial's, spread evenly over its {self.years:g} years at "
-            f"{self.points:g} score points to a unit of its outcome. The plan assumes that it "
-            "carries over to these students."
+            f"The effect is the trial's, spread evenly over its length in years ({self.years:g}), "
+            f"with a unit of its outcome taken as {self.points:g} on the test's scale. The plan "
+            "assumes that it carries over to these students."
         ]
         if strangers:
             notes.append(f"Students in the trial's tables but not on the roster: {few(strangers)}.")
@@ -96,10 +100,10 @@ class TrialEffect:
 
     def _predictions(self, students: np.ndarray) -> tuple[pd.DataFrame, int]:
         """Return the roster's students' rows of `predict`, and how many others it has."""
-        prior = self._predictor.predict(None, pd.DataFrame({"student": ["anybody"]}), ())
+        prior = self.predictor.predict(None, pd.DataFrame({"student": ["anybody"]}), ())
         if self.logs is None and self.students is None:
             return prior.loc[np.zeros(len(students), dtype=int)], 0
-        found = self._predictor.predict(self.logs, self.students, self.covariates)
+        found = self.predictor.predict(self.logs, self.students, self.covariates)
         row = pd.Index(found.student).get_indexer(students)
         if len(found) and (row < 0).all():
             raise RtiplanError("No student of the trial's tables is on the roster. Check the IDs.")
@@ -107,7 +111,7 @@ class TrialEffect:
 
     def _information(self, found: pd.DataFrame) -> float:
         """Return the precision that one response adds to eta."""
-        items, spread = self._predictor.items, self._predictor.eta_sd
+        items, spread = self.predictor.items, self.predictor.eta_sd
         if "difficulty" in items:
             slope = np.asarray(items.get("slope", 1.0))
             return float(item_information(items.difficulty.to_numpy(), slope, spread).mean())

@@ -7,6 +7,9 @@ from scipy import sparse
 from scipy.optimize import linprog
 from scipy.special import ndtr
 
+import rtiplan as rp
+from rtiplan.classroom.scenario import tiers_of
+
 
 def transitions(chain):
     """Return a matrix from (point, action) to the next period's points."""
@@ -79,7 +82,7 @@ class ExactClassroom:
     Its variances come from conditioning the dense normal of the model, and not from the filter.
     """
 
-    def __init__(self, model, times, size, benchmark, objective, seats, costs=(), budget=0.0):
+    def __init__(self, model, times, size, benchmark, objective, seats, costs=()):
         self.times, self.size = np.array(times), size
         self.benchmark, self.objective = benchmark, objective
         self.rates = model.obs_slope * np.array([0, model.treat_eff, model.tier3_eff or 0])
@@ -97,8 +100,8 @@ class ExactClassroom:
         self.weights = [np.linalg.solve(seen[:count, :count], true[:count, -1]) for count in tests]
         self.variance = [true[-1, -1] - each @ true[: len(each), -1] for each in self.weights]
         self.mean = model.obs_mean + model.obs_slope * model.slope_mu * self.times
-        self.grid = benchmark + model.obs_slope * np.arange(-3.6, 2.3, 0.13)
-        self.budget, self.tables = budget, {}
+        self.grid = benchmark + model.obs_slope * np.arange(-3.3, 3.2, 0.13)
+        self.tables = {}
 
     def state(self, scores, actions):
         """Return the forecasts, from scores (tests, students) and the actions between them."""
@@ -150,3 +153,39 @@ class ExactClassroom:
         none = self.utility(forecast, period).sum()
         found = self.worths(period, forecast[:, None], money)
         return {tuple(choice): value.item() - none for choice, value in found}
+
+
+def against_exact(years, policy, size=3, seats=(1,), budget=None, objective="shortfall", **changes):
+    """Return a policy's gain, the exact optimum's and the bound, in each of some simulated years.
+
+    A gain is the optimum less what each of the policy's choices gives up, which has little noise.
+    """
+    settings = {"schedule": (0, 0.3, 0.6, 0.9), "benchmark": 0.4, "costs": (1, 3)} | changes
+    model = rp.GrowthModel(tier3_eff=0.6)
+    env = rp.ClassroomEnv(
+        size,
+        seats[0],
+        model,
+        tier3_seats=sum(seats[1:]),
+        budget=budget,
+        objective=objective,
+        **settings,
+    )
+    costs = settings["costs"] if budget else ()
+    times, benchmark = settings["schedule"], settings["benchmark"]
+    exact, rows = ExactClassroom(model, times, size, benchmark, objective, seats, costs), []
+    for seed in range(years):
+        observation, money, given_up = env.reset(seed=seed)[0], budget or 0.0, 0.0
+        bound = size * policy.bound(observation, env)
+        for period in range(len(times) - 1):
+            taken = tiers_of(observation)[:period] - 1
+            forecast = exact.state(observation["scores"][: period + 1], taken)
+            gains = exact.gains(period, forecast, money)
+            if period == 0:
+                best = max(gains.values())
+            observation = env.step(policy.act(observation, env))[0]
+            choice = tiers_of(observation)[period] - 1
+            given_up += max(gains.values()) - gains[tuple(choice)]
+            money -= exact.costs[choice].sum() * (times[period + 1] - times[period])
+        rows.append((best - given_up, best, bound))
+    return np.transpose(rows)

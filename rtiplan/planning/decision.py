@@ -7,13 +7,14 @@ from itertools import combinations
 import numpy as np
 
 from estimation.arrays import Floats, Ints, group_ids
-from rtiplan.planning.prices import TOLERANCE, Market, Prices, coin, find_prices, market_of
+from rtiplan.planning.pacing import Pacer, pacer_of
+from rtiplan.planning.prices import TOLERANCE, Market, Prices, find_prices, market_of
 from rtiplan.planning.problem import Problem
 from rtiplan.planning.process import Process, build_process
 from rtiplan.planning.seating import Hall, Pace, Queue, assign
 from rtiplan.planning.sweeps import BARRED, draw_next, worths
 
-_SIMULATED_STUDENTS, _MOST_YEARS = 20_000, 2_000
+_SIMULATED_STUDENTS, _REHEARSED_STUDENTS, _MOST_YEARS = 20_000, 2_000, 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ class Decision:
 
     @property
     def hall(self) -> Hall:
-        return Hall(self.problem.caps, self.problem.purse, self.problem.year)
+        return Hall(self.problem.caps, self.problem.spendable, self.problem.year)
 
     @cached_property
     def queue(self) -> Queue:
@@ -55,7 +56,8 @@ class Decision:
         problem = self.problem
         # Students far below the benchmark all gain the same, and rounding error must not rank them.
         worth: Floats = (problem.gains / float(np.abs(problem.gains).max() or 1)).round(8)
-        helps, toll = worth >= 0, np.zeros(problem.size)
+        centre = np.column_stack([forecast.centre for forecast in problem.forecasts])
+        helps, toll = (worth >= 0) & (centre >= centre[:, :1]), np.zeros(problem.size)
         if self.by_need:
             worth, helps = np.zeros_like(worth), np.ones_like(helps)
         elif not self.is_a_ranking:
@@ -77,66 +79,35 @@ class Decision:
     @cached_property
     def action(self) -> Ints:
         """Each student's tier, less one."""
-        problem = self.problem
-        if not problem.purse:
-            return assign(self.queue, self.hall, None)
-        pace = self.pace(0, problem.purse.money)
-        if problem.actions == 2 or self.by_need:
-            return assign(self.queue, self.hall, pace._replace(tier3=np.round(pace.tier3)))
-        # A Tier 3 seat is a large lump of money, so its count is tried both ways.
-        fewer, more = (
-            assign(self.queue, self.hall, pace._replace(tier3=whole(pace.tier3)))
-            for whole in (np.floor, np.ceil)
-        )
-        cell, students = problem.purse.cell, np.arange(problem.size)
-        price = (
-            self.prices.rows[-len(problem.purse.money) :] / coin(problem) * (problem.periods > 1)
-        )
-        net = [
-            self.queue.worth[students, action] - price[cell] * self.hall.cost(action, 1)
-            for action in (fewer, more)
-        ]
-        return np.where((np.bincount(cell, net[1] - net[0]) > 0)[cell], more, fewer)
-
-    def pace(self, period: int, money: Floats) -> Pace:
-        """Return what to use in a period with `money` (..., cells) left, flattened."""
-        seats = self._intended_seats[:, period:]
-        assert self.problem.purse
-        spend = seats @ self.problem.purse.costs[1:] * self.problem.year.lengths[period:] + 1e-300
-        total = spend.sum(axis=1)
-        now = np.maximum(money * (spend[:, 0] / total), money - total + spend[:, 0])
-        tier3 = seats[:, 0, -1] * np.minimum(now / np.maximum(spend[:, 0], 1e-12), 2)
-        if self.by_need:
-            tier3 = np.floor(np.minimum(tier3, seats[:, 0, -1]) + 1e-9)
-        return Pace(now.ravel(), tier3.ravel())
+        return assign(self.queue, self.hall, self.first_pace)
 
     @cached_property
-    def _intended_seats(self) -> Floats:
-        """(purse's cells, periods, tiers above 1): the seats on which to spread the money."""
-        problem, purse = self.problem, self.problem.purse
-        assert purse
-        seats = np.zeros((len(purse.money), problem.periods, problem.actions - 1))
-        if not self.by_need:
-            use = self.prices.use.reshape(-1, *seats.shape[1:])
-            np.add.at(seats, purse.cell[problem.pool_member], use)
-            return seats
-        # Every seat that the limits allow. Tier 3 is used only where it has seats of its own.
-        for action in range(1, problem.actions):
-            shares = [
-                (cap.seats / np.bincount(cap.cell)[:, None])[cap.cell]
-                for cap in problem.caps
-                if cap.action == action
-            ]
-            share = np.min(shares, axis=0).clip(max=1) if shares else float(action == 1)
-            np.add.at(seats[..., action - 1], purse.cell, share)
-        return seats
+    def pacer(self) -> Pacer:
+        return pacer_of(self.problem, None if self.by_need else self.prices)
+
+    @cached_property
+    def first_pace(self) -> Pace | None:
+        """What to use of the money now. If little is left, each choice is rehearsed to the end."""
+        if not (purse := self.problem.purse):
+            return None
+
+        def rehearsed(action: Ints) -> np.ndarray:
+            # Either way of pacing the later periods can be the better one.
+            pacers = self.pacer, self.pacer._replace(lumpy=False)
+            gains = (self._rehearsed(action, each, 0, _REHEARSED_STUDENTS) for each in pacers)
+            return np.maximum(*(np.bincount(purse.cell, gain) for gain in gains))
+
+        return self.pacer.choose(self.queue, self.hall, rehearsed if self.pacer.lumpy else None)
 
     @cached_property
     def bound(self) -> float:
         """No policy that keeps to the limits can expect to gain more than this over no seats."""
         problem = self.problem
         if self.is_a_ranking:
-            return self.expected_gain(Decision(problem).action if self.by_need else self.action)
+            if self.queue.helps.all() and not self.by_need:
+                return self.expected_gain(self.action)
+            queue = self.queue._replace(worth=problem.gains, helps=problem.gains >= 0)
+            return self.expected_gain(assign(queue, self.hall, None))
         best = self.student_values(self.prices.pools).sum()
         return float(best + self.prices.rows @ self.market.capacity) * self.process.unit
 
@@ -154,39 +125,47 @@ class Decision:
         return worth, worth - np.pad(price, ((0, 0), (1, 0)))
 
     def expected_gain(self, first: Ints, seed: int = 0) -> float:
-        """Return the gain over no seats of these actions, and of seats by today's prices later.
-
-        Later periods are simulated under the hard limits. A policy's gain is the students' best
-        value, less what each choice gives up, plus the prices paid; and that sum has little noise.
-        """
+        """Return the gain over no seats of these actions, and of seats by today's prices later."""
         problem = self.problem
         if problem.periods == 1:
             return float(problem.gains[np.arange(problem.size), first].sum())
-        process, rng = self.process, np.random.default_rng(seed)
-        years = int(np.clip(_SIMULATED_STUDENTS // problem.size, 1, _MOST_YEARS))
+        gains = self._rehearsed(
+            first, self.pacer if problem.purse else None, seed, _SIMULATED_STUDENTS
+        )
+        return float(gains.sum()) * self.process.unit
+
+    def _rehearsed(self, first: Ints, pacer: Pacer | None, seed: int, students: int) -> Floats:
+        """Return each student's mean gain over simulated years that keep to the hard limits.
+
+        Each period adds what its choice was worth, less what the period before had counted on.
+        That sum has the mean of the rewards' sum, and far less noise.
+        """
+        problem, process, rng = self.problem, self.process, np.random.default_rng(seed)
+        years = int(np.clip(students // problem.size, 1, _MOST_YEARS))
         hall = _side_by_side(self.hall, years)
         pool, points, action = (
             np.tile(each, years) for each in (problem.pool, process.start, first)
         )
-        everybody, total = np.arange(len(pool)), 0.0
+        everybody, total = np.arange(len(pool)), np.zeros(len(pool))
         for period in range(problem.periods):
             worth, net = self._worths(self.prices.pools, pool, points, period)
             if period:
                 hall = hall._replace(period=period)
-                action = self._later_actions(hall, points, worth, worth[:, 1] - net[:, 1])
-                total -= net.max(axis=1).sum()
-            total += worth[everybody, action].sum()
+                queue = self._later_queue(points, worth, worth[:, 1] - net[:, 1])
+                action = assign(queue, hall, pacer.choose(queue, hall) if pacer else None)
+                total -= net.max(axis=1)
+            total += worth[everybody, action]
             if purse := hall.purse:
                 money = purse.money - np.bincount(purse.cell, hall.cost(action, 1))
                 hall = hall._replace(purse=purse._replace(money=money.clip(0)))
             if period < problem.periods - 1:
                 points = draw_next(process.chain, points, action, rng)
-        return float(total) / years * process.unit
+        return total.reshape(years, -1).mean(axis=0)
 
-    def _later_actions(self, hall: Hall, points: Ints, worth: Floats, toll: Floats) -> Ints:
+    def _later_queue(self, points: Ints, worth: Floats, toll: Floats) -> Queue:
         process, reward = self.process, self.process.chain.reward[points]
         allowed = reward > BARRED / 2
-        queue = Queue(
+        return Queue(
             np.zeros_like(worth) if self.by_need else _over_least(worth, 8),
             np.argsort(process.margin[points], kind="stable"),
             allowed,
@@ -194,10 +173,6 @@ class Decision:
             process.commitments[points],
             toll * (not self.by_need),
         )
-        if not (hall.purse and self.problem.purse):
-            return assign(queue, hall, None)
-        pace = self.pace(hall.period, hall.purse.money.reshape(-1, len(self.problem.purse.money)))
-        return assign(queue, hall, pace._replace(tier3=np.round(pace.tier3)))
 
 
 def _over_least(worth: Floats, decimals: int) -> Floats:

@@ -43,8 +43,8 @@ def _reseated(
     action = np.where(free, 0, action)
     order = decision.order[(free & queue.helps[:, 1])[decision.order]]
     rooms = hall.rooms(queue.commitments, action, 1)
-    if paced and problem.purse:
-        rooms.append(hall.paced(decision.pace(0, problem.purse.money), action, 1))
+    if paced and decision.first_pace:
+        rooms.append(hall.paced(decision.first_pace, action, 1))
     cells = np.unique(cell[rows])
     owed = np.bincount(cell, action == 1)[cells]
 

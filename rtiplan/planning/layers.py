@@ -67,12 +67,12 @@ class Cohort:
         duties = np.column_stack([problem.duties.action, problem.duties.held])[members]
         learning = problem.year.information > 0 and lift_variance.any()
         scatter = np.sqrt(lift.var() + learning * lift_variance.max()) or 1.0
-        kind = group_ids(
-            np.log(own / own.min()) // np.log(_VARIANCE_RATIO),
-            (lift - lift.min()) // (scatter * _LIFT_STEP / 4),
-            learning * lift_variance // (0.1 * scatter**2),
-            *duties.T,
+        bins = (
+            np.log(own / own.min()) / np.log(_VARIANCE_RATIO),
+            (lift - lift.min()) / (scatter * _LIFT_STEP / 4),
+            learning * lift_variance / (0.1 * scatter**2),
         )
+        kind = group_ids(*np.array(bins, dtype=np.int64), *duties.T)
         columns = problem.outlook.filtered.covariance[members].T
         covariance = np.column_stack([group_means(column, kind) for column in columns])
         response = np.column_stack([group_means(lift, kind), group_means(lift_variance, kind)])

@@ -11,7 +11,7 @@ from rtiplan.planning.decision import Decision
 from rtiplan.planning.prices import Market, coin, find_prices
 from rtiplan.planning.seating import sum_so_far
 
-_PRICES_OF_MONEY = 48
+_PRICES_OF_MONEY = 128
 
 
 def seat_values(decision: Decision, waitlist: Ints, extra: int) -> Floats:

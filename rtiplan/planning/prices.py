@@ -46,7 +46,7 @@ def market_of(problem: Problem) -> Market:
         entries.append(np.broadcast_arrays(1.0, row, column[:, :, cap.action - 1]))
         capacity.append(cap.seats.ravel())
         rows += cap.seats.size
-    if purse := problem.purse:
+    if purse := problem.spendable:
         cost = np.outer(problem.year.lengths, purse.costs[1:]) / coin(problem)
         entries.append(np.broadcast_arrays(cost, rows + purse.cell[member, None, None], column))
         capacity.append(purse.money / coin(problem))

@@ -11,6 +11,9 @@ from estimation.forecast import Forecast
 from rtiplan.objectives import Objective
 from rtiplan.planning.outlook import Outlook
 
+SLACK = 1e-10
+"""The share by which rounding error may carry spending past the money."""
+
 
 class Year(NamedTuple):
     """The decisions that remain, and what will be learnt between them."""
@@ -124,6 +127,18 @@ class Problem:
     def pool_member(self) -> Ints:
         """One student of each pool."""
         return np.unique(self.pool, return_index=True)[1]
+
+    @cached_property
+    def spendable(self) -> Purse | None:
+        """The purse, less any change that no number of whole seats could use."""
+        if not (purse := self.purse):
+            return None
+        seats = np.outer(self.year.lengths, purse.costs[1:])
+        for step in seats.min() / np.arange(1, 13):
+            if np.abs(seats / step - np.round(seats / step)).max() < 1e-11:
+                whole = step * np.floor(purse.money / step * (1 + SLACK))
+                return purse._replace(money=np.minimum(whole, purse.money))
+        return purse
 
     @cached_property
     def commitments(self) -> Ints:

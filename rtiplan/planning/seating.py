@@ -5,10 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimation.arrays import Bools, Floats, Ints, running_sum, starts
-from rtiplan.planning.problem import Purse, SeatCap, Year
-
-SLACK = 1e-10
-"""The share by which rounding error may carry a sum past its limit."""
+from rtiplan.planning.problem import SLACK, Purse, SeatCap, Year
 
 
 class Pace(NamedTuple):
