@@ -42,18 +42,3 @@ def _exposed(counts: np.ndarray, hidden: Bools) -> Bools:
     # Ten cells that add up to ten would each be one, so the sum must leave room.
     tight = held.sum(axis=0) < SMALLEST_CELL + (held > 0).sum(axis=0)
     return is_small(held).any(axis=0) & tight & ~is_small(counts.sum(axis=0)) & ~hidden.all()
-
-
-def hidden_cells(counts: np.ndarray) -> Bools:
-    """Mark the cells to hide in a table of up to three rows whose totals may be known."""
-    hidden, before = is_small(counts), 0
-    lines = [*zip(counts, hidden, strict=True), *zip(counts.T, hidden.T, strict=True)]
-    while hidden.sum() > before:
-        before = hidden.sum()
-        for line, marks in lines:
-            marks |= hidden_rows(line, already=marks)
-            if marks.sum() == 1:  # alone in its line, it would give away the cells that it covers
-                marks[np.where(marks | (line == 0), np.inf, line).argmin()] = True
-            if marks.sum() == 1 or (line[marks] == 0).any():  # a zero is no cover
-                return np.ones_like(hidden)
-    return hidden

@@ -112,28 +112,31 @@ def _size(effect: Effect) -> str:
 
 
 def _cards(effect: Effect, analysis: Analysis, evidence: Evidence) -> tuple[Card, ...]:
-    lower, upper = (points(end * SCHOOL_YEAR, effect.model) for end in effect.interval())
-    size = Card(
-        "How much does it add?",
-        f"{points(effect.mean * SCHOOL_YEAR, effect.model)} points",
-        f"in a school year of 36 weeks. The range is {lower} to {upper}.",
-    )
-    weeks = effect.in_units().set_index("unit").per_school_year["weeks of growth"]
-    if analysis.effect_is_known and weeks >= 1:
-        size = size._replace(
-            detail=f"in a school year of 36 weeks. That is {weeks:.0f} extra "
-            f"week{'s' * (round(weeks) > 1)} of growth, if the test's forms are equally hard."
-        )
     fairness = "identified" if analysis.audit.verdict.identified else effect.route
-    sure = Card("How sure is that?", *_certainty(effect, evidence))
-    return size, sure, Card("Is the comparison fair?", *_FAIRNESS[fairness])
+    return (
+        Card("How much does it add?", *_school_year_gain(effect)),
+        Card("How sure is that?", *_certainty(effect, evidence)),
+        Card("Is the comparison fair?", *_FAIRNESS[fairness]),
+    )
+
+
+def _school_year_gain(effect: Effect) -> tuple[str, str]:
+    ends = (effect.mean, *effect.interval())
+    mean, lower, upper = (points(gain * SCHOOL_YEAR, effect.model) for gain in ends)
+    if not effect_is_known(effect.model):
+        return "Not known", f"From {lower} to {upper} points in a school year of 36 weeks."
+    weeks = effect.in_units().set_index("unit").per_school_year["weeks of growth"]
+    detail = f"The range is {lower} to {upper}."
+    if weeks >= 1.5:
+        detail = f"That is {weeks:.0f} extra weeks of growth, if the test's forms are equally hard."
+    return f"{mean} points", f"in a school year of 36 weeks. {detail}"
 
 
 def _certainty(effect: Effect, evidence: Evidence) -> tuple[str, str]:
     chance = min(max(effect.probability_positive, 0.001), 0.999)
     helps = f"The chance that Tier 2 helps is {percent(chance)}"
     if not effect_is_known(effect.model):
-        return "Not sure", f"{helps}, and the range includes no effect."
+        return "Not sure", f"{helps}, and the range includes zero."
     if effect.route == "placements":
         return "Fairly sure", f"{helps}, if the comparison is fair."
     if "sensitivity" in evidence.parts:
@@ -185,5 +188,5 @@ def _notes(analysis: Analysis) -> list[str]:
         )
     if counts := records.set_aside.reason.value_counts().sort_index().to_dict():
         reasons = "; ".join(f"{reason}: {few(count)}" for reason, count in counts.items())
-        notes.append(f"Rows set aside ({reasons}). rtiplan check lists each by file and row.")
+        notes.append(f"Rows set aside ({reasons}). The command 'rtiplan check' lists each.")
     return notes

@@ -56,7 +56,7 @@ def _guarded(reason: str | None, caller: Callable[[], Markup]) -> Markup:
             return caller()
         except Exception as error:
             reason = reason_for(error)
-    return Markup('<p class="missing">This cannot be worked out. {}</p>').format(reason)
+    return Markup('<p class="missing">Not shown. {}</p>').format(reason)
 
 
 def _graph_labels(verdict: Verdict) -> dict[str, str]:

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from estimation.arrays import previous, starts
-from estimation.privacy import SMALLEST_CELL, hidden_cells, hidden_rows, is_small
+from estimation.errors import NotEstimableError
+from estimation.privacy import SMALLEST_CELL, hidden_rows, is_small
 from estimation.records import Records
 from rtiplan.auditing import Audit
 
@@ -72,15 +73,11 @@ def _pool_neighbours(counts: np.ndarray) -> np.ndarray:
     return np.cumsum(opens)
 
 
-class Movement(NamedTuple):
-    """Placements by the tier after one screening (rows) and after the next (columns)."""
+def movement(records: Records) -> pd.DataFrame:
+    """Count placements by the tier after one screening (rows) and after the next (columns).
 
-    counts: pd.DataFrame
-    shares: pd.DataFrame  # of each row; NaN where the row has a hidden count
-
-
-def movement(records: Records) -> Movement | None:
-    """Count the moves between consecutive placements, or return None if there are none."""
+    A table with a small cell has its Tiers 2 and 3 joined, or else is withheld whole.
+    """
     window, tier = records.column("window"), records.column("tier")
     # A last screening of the year that seats nobody is no sign that everybody has caught up.
     seating = (np.bincount(window + 1, tier > 1) > 0)[window + 1]
@@ -88,15 +85,18 @@ def movement(records: Records) -> Movement | None:
     student, tier = records.column("student")[rows], tier[rows]
     first = starts(student)
     if first.all():
-        return None
-    move = (3 * (previous(tier, first) - 1) + tier - 1)[~first]
-    counts = np.bincount(move, minlength=9).reshape(3, 3)
-    movers = np.bincount(np.unique(9 * student[~first] + move) % 9, minlength=9).reshape(3, 3)
-    tiers = 3 if counts[2].any() or counts[:, 2].any() else 2
-    names = [f"Tier {number + 1}" for number in range(tiers)]
-    shown = pd.DataFrame(counts[:tiers, :tiers], names, names)
-    shown = shown.mask(hidden_cells(movers[:tiers, :tiers]))
-    return Movement(shown, shown.div(shown.sum(axis=1, skipna=False), axis=0))
+        raise NotEstimableError("No student has two placements on record.")
+    choices = [["Tier 1", "Tier 2", "Tier 3"], ["Tier 1", "Tier 2 or 3"]]
+    for names in choices if tier.max() == 3 else [["Tier 1", "Tier 2"]]:
+        size = len(names)
+        level, cells = np.minimum(tier, size) - 1, size * size
+        move = (size * previous(level, first) + level)[~first]
+        students = np.bincount(np.unique(cells * student[~first] + move) % cells)
+        if not is_small(students).any():
+            return pd.DataFrame(
+                np.bincount(move, minlength=cells).reshape(size, size), names, names
+            )
+    raise NotEstimableError("The students who moved are too few to show.")
 
 
 def subgroups(records: Records, roster: pd.DataFrame) -> dict[str, pd.DataFrame | None]:
@@ -134,8 +134,10 @@ def _by_group(facts: pd.DataFrame, groups: pd.Categorical) -> pd.DataFrame | Non
 def _share(part: pd.Series, whole: pd.Series) -> np.ndarray:
     """Return each row's share. None or all is hidden too, as it describes every member."""
     some, others = part.round().to_numpy(), (whole - part).round().to_numpy()
-    alike = ((some == 0) | (others == 0)) & some.any()
-    return np.where(hidden_rows(some, others, already=alike), np.nan, part / whole)
+    if not (some.any() and others.any()):
+        return (part / whole).to_numpy()  # the whole district is alike, so no group stands out
+    hidden = hidden_rows(np.maximum(some, 1), np.maximum(others, 1))
+    return np.where(hidden, np.nan, part / whole)
 
 
 class AgainstRule(NamedTuple):
@@ -144,6 +146,7 @@ class AgainstRule(NamedTuple):
     options: pd.DataFrame  # the `shortfall` and the share `reaching` under none, rule and plan
     schools: pd.DataFrame
     changed: int  # seats that go to another student
+    unserved: int  # students without a seat who will more likely than not miss the benchmark
 
 
 def against_rule(roster: pd.DataFrame) -> AgainstRule:
@@ -162,7 +165,7 @@ def against_rule(roster: pd.DataFrame) -> AgainstRule:
         )
         for name in ("shortfall", "chance")
     )
-    sums = shortfall.assign(students=1, below=1 - roster.chance, changed=planned & ~by_rule)
+    sums = shortfall.assign(students=1, below=1 - roster.chance)
     sums = sums.groupby(roster.school).sum()
     hidden = hidden_rows(sums.students.to_numpy())
     schools = pd.DataFrame(
@@ -177,7 +180,12 @@ def against_rule(roster: pd.DataFrame) -> AgainstRule:
     options = pd.DataFrame({"shortfall": shortfall.sum(), "reaching": reaching.mean()})
     if is_small(np.round([reaching.sum(), (1 - reaching).sum()])).any():
         options["reaching"] = np.nan
-    return AgainstRule(options, schools.reset_index(), int(sums.changed.sum()))
+    return AgainstRule(
+        options,
+        schools.reset_index(),
+        int((planned & ~by_rule).sum()),
+        int((~planned & (roster.chance < 0.5)).sum()),
+    )
 
 
 def screenings(records: Records) -> pd.DataFrame:

@@ -1,14 +1,11 @@
-"""Hidden counts are checked by what a reader could work out, with an integer programme."""
-
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import LinearConstraint, milp
 
 import rtiplan as rp
-from estimation.privacy import few, hidden_cells, hidden_rows
+from estimation.privacy import few, hidden_rows
 from rtiplan import summaries
 
 COUNT = st.one_of(st.integers(0, 12), st.integers(0, 3), st.integers(10, 500))
@@ -16,16 +13,6 @@ COUNT = st.one_of(st.integers(0, 12), st.integers(0, 3), st.integers(10, 500))
 
 def is_small(counts):
     return (counts > 0) & (counts < 10)
-
-
-def range_of(cell, counts, hidden, totals):
-    """The least and most that a cell can be, given the totals and the cells that are shown."""
-    counts, hidden = counts.ravel(), hidden.ravel()
-    known = [total for total in totals if not is_small(total @ counts)]
-    sums = [LinearConstraint(total, total @ counts, total @ counts) for total in known]
-    bounds = np.where(hidden, 0, counts), np.where(hidden, 10**4, counts)
-    aim = np.eye(len(counts))[cell]
-    return [sign * milp(sign * aim, constraints=sums, bounds=bounds).fun for sign in (1, -1)]
 
 
 def test_small_counts_are_written_as_a_range():
@@ -44,18 +31,6 @@ def test_totals_do_not_give_away_a_hidden_row(rows):
             assert hidden.sum() >= 2
             assert column[hidden].sum() >= 10
             assert hidden.all() or column[hidden].sum() > np.count_nonzero(column[hidden])
-
-
-@settings(max_examples=60, derandomize=True, deadline=None)
-@given(st.lists(COUNT, min_size=9, max_size=9))
-def test_margins_do_not_give_away_a_hidden_cell(cells):
-    counts = np.reshape(cells, (3, 3))
-    hidden = hidden_cells(counts)
-    totals = [*np.kron(np.eye(3), np.ones(3)), *np.kron(np.ones(3), np.eye(3))]
-    assert hidden[is_small(counts)].all()
-    for cell in np.flatnonzero(is_small(counts) & ~hidden.all()):
-        least, most = range_of(cell, counts, hidden, totals)
-        assert most > least
 
 
 def school(name, size, seats, exceptions=0):
@@ -85,8 +60,8 @@ def test_the_plot_of_placements_has_no_dot_with_a_few_exceptions():
     assert not summaries.seating_by_distance(rp.audit(rp.read_records(school("A", 400, 100, 4))))
 
 
-def test_moves_are_counted_between_placements():
-    paths = {(1, 1): 50, (1, 2): 11, (2, 1): 12, (2, 2): 36}
+def moves_of(paths):
+    """Place so many students by each pair of tiers, and nobody after a third screening."""
     tiers = [(*path, 1) for path, count in paths.items() for _ in range(count)]
     rows = [
         (f"s{student}", 0.3 * test, 100 + student % 17, tier)
@@ -94,8 +69,43 @@ def test_moves_are_counted_between_placements():
         for test, tier in enumerate(path)
     ]
     scores = pd.DataFrame(rows, columns=["student", "time", "score", "tier"])
-    moves = summaries.movement(rp.read_records(scores))
-    assert moves.counts.to_numpy().tolist() == [[50, 11], [12, 36]]  # the last test seats nobody
-    assert moves.shares.loc["Tier 2", "Tier 1"] == 0.25
-    fewer = summaries.movement(rp.read_records(scores[~scores.student.isin(["s50", "s51"])]))
-    assert fewer.counts.isna().all(axis=None)
+    return summaries.movement(rp.read_records(scores))
+
+
+def test_moves_are_counted_between_placements_and_joined_where_few():
+    paths = {(1, 1): 50, (1, 2): 11, (2, 1): 12, (2, 2): 36}
+    assert moves_of(paths).to_numpy().tolist() == [[50, 11], [12, 36]]
+    assert moves_of(paths | {(2, 3): 10}).loc["Tier 2"].tolist() == [12, 36, 10]
+    assert moves_of(paths | {(2, 3): 9}).loc["Tier 2 or 3"].tolist() == [12, 45]
+    with pytest.raises(rp.RtiplanError, match="too few"):
+        moves_of(paths | {(1, 2): 9})
+
+
+def test_a_small_subgroup_loses_its_name_and_cannot_be_found_by_subtraction():
+    scores = school("A", 200, 60).query("time == 0")
+    # Every group but the last two is spread evenly over the scores.
+    scores["home"] = [*["North", "South", "South"] * 50, *["East"] * 47, *["Lighthouse"] * 3]
+    records = rp.read_records(scores, subgroups=["home"])
+    roster = rp.plan(rp.GrowthModel(150, 60), records, 60, 150).roster
+    (table,) = summaries.subgroups(records, roster).values()
+    table = table.set_index("group")
+    assert table.students.to_dict() == {"North": 50, "South": 100, "All other groups": 50}
+    assert table.planned.tolist() == pytest.approx([np.nan, 0.4, np.nan], nan_ok=True)
+
+
+def test_the_present_rule_fills_the_same_seats_by_the_latest_score():
+    roster = pd.DataFrame(
+        {
+            "school": "A",
+            "grade": "3",
+            "latest_score": np.arange(40.0),
+            "tier": [1, 1, *[2] * 12, *[1] * 26],
+            "shortfall": 5.0,
+            "shortfall_with_seat": [4.0, 4.0, *[2.0] * 38],
+            "chance": 0.4,
+            "chance_with_seat": 0.6,
+        }
+    )
+    against = summaries.against_rule(roster)
+    assert against.options.shortfall.to_dict() == {"none": 200, "rule": 168, "plan": 164}
+    assert (against.changed, against.unserved) == (2, 28)
