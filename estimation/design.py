@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from scipy.special import ndtri
 
 from estimation import kalman, misfit
@@ -20,15 +19,15 @@ from estimation.arrays import (
 )
 from estimation.calibration import Calibration
 from estimation.cuts import Cuts
+from estimation.instrument import Instrument
 from estimation.records import History, Records
-from estimation.thresholds import Split, rising
 
 # The columns. RESPONSE is how far the errors fall for each point of effect that is removed.
 ERROR, RESPONSE, DOSE, RULE, SHAM, DOSE3 = range(6)
-LINEAR = np.arange(DOSE3, 12)
+LINEAR = np.arange(DOSE3, 13)
 CURVES = np.arange(LINEAR[-1] + 1, LINEAR[-1] + 1 + 4 * misfit.TERMS)
 POOLED = CURVES[-1] + 1  # the columns from here on have a free slope in each window
-WIDTH = POOLED + 7
+WIDTH = POOLED + 8
 
 _BLOCK = 4096  # rows, few enough to stay in the processor's cache
 _OUTLYING = 2.0  # SDs, past which a forecast error counts no further
@@ -40,39 +39,12 @@ class Design:
     """What stays the same between passes. Each array has a row for each screening test."""
 
     history: History
-    cuts: Cuts
+    instrument: Instrument
+    sham_share: float  # of students below a cut that nobody used
     windows: list[Ints]  # the rows of each window
     window: Ints
     cell: Ints  # students who share a school and a window; first tests stand apart
     clusters: list[Ints]  # groupings within which errors may be related
-
-    @property
-    def sham_share(self) -> float:
-        """The share of students below a cut that nobody used."""
-        share = float(self.cuts.seated[self.cuts.decided].mean()) if self.cuts.decided.any() else 0
-        return share + _SHAM_DISTANCE * (1 if share < 0.6 else -1)
-
-    def rule(self, effect: float, gap: Floats) -> tuple[Floats, Floats]:
-        """Return the score that the rule reads, and the dose that it called for since the last.
-
-        An earlier exception leaves a gain in the score, and with it a trace of what a teacher
-        knew. So the rule is applied to the score that keeping to it would have given.
-        """
-        first, _, observed, dose, _ = self.history
-        cuts = self.cuts
-        called_for = previous(cuts.seated if cuts.strict else cuts.prescribed, first) * gap
-        if cuts.strict or not called_for.any():
-            return observed, called_for
-        usual = np.median(dose[called_for > 0, 0] / gap[called_for > 0])
-        score = observed - effect * running_sum(dose[:, 0] - usual * called_for, first)
-        has_cut = cuts.decided & ~np.isnan(cuts.prescribed_cut)
-        pool = group_ids(self.window, pd.factorize(cuts.prescribed_cut)[0])
-        prescribed = Split(score, cuts.seated, pool, rising(score, has_cut)).prescriptions()
-        # A placement also moves classmates' prescriptions, by about one in all. That would reach
-        # the student's own instrument through the cell's mean, so it is put back.
-        peers = np.maximum(np.bincount(pool)[pool], np.roll(np.bincount(self.cell)[self.cell], -1))
-        prescribed += (cuts.seated - prescribed) / peers
-        return score, previous(np.where(has_cut, prescribed, cuts.prescribed), first) * gap
 
 
 def build_design(records: Records, cuts: Cuts) -> Design:
@@ -88,7 +60,10 @@ def build_design(records: Records, cuts: Cuts) -> Design:
     }
     clusters = [group_ids(np.where(label < 0, -student, label)) for label in labels.values()]
     cell = group_ids(window, labels["school"], first)
-    return Design(history, cuts, group_rows(window), window, cell, [student, *clusters])
+    share = float(cuts.seated[cuts.decided].mean()) if cuts.decided.any() else 0.0
+    sham_share = share + _SHAM_DISTANCE * (1 if share < 0.6 else -1)
+    instrument, windows = Instrument(records, cuts), group_rows(window)
+    return Design(history, instrument, sham_share, windows, window, cell, [student, *clusters])
 
 
 class Columns:
@@ -107,7 +82,8 @@ class Columns:
         normal = misfit.chance_normal(*(scatter[rows & (size > 1)] for rows in (first, ~first)))
         # Normal errors have no outliers, and to discount some would itself bend the forecasts.
         outlying = _OUTLYING / max(1 - normal, 1e-9)
-        self.log_prior = misfit.log_prior(normal)
+        rated = ~np.isnan(design.instrument.rating)
+        self.log_prior = misfit.log_prior(0.0 if rated.any() else normal)  # the model has no rating
         self.series = series = plain._replace(
             noise=kalman.discount_outliers(plain, dynamics, outlying)
         )
@@ -115,10 +91,14 @@ class Columns:
         self.belief, self.hidden = after[:, 0].copy(), after[:, 2].copy()
         forecast = self.before[:, 0]
         self._forecast = forecast / (forecast[~first].std() or 1.0)
-        score, self._prescribed = design.rule(calibration.effects[0], series.gap)
+        score, self._prescribed = design.instrument.at(calibration.effects[0])
         total = running_sum(history.dose, first)
         standing = misfit.standing(score, history.score, total.sum(axis=1), design.windows)
-        self._standing = previous(standing, first)
+        if rated.any():
+            # The step is in the rating there, so that is what the curves must follow.
+            rating = design.instrument.rating[rated]
+            standing[rated, 0] = misfit.normal_scores(rating, group_rows(design.window[rated]))
+        self._standing = previous(np.column_stack([standing, standing[:, 0] * rated]), first)
         total /= self.spread[:, None]
         self._doses = total - previous(total, first)
         self._typical_year = float(np.mean((series.gap / self.spread)[~first]))

@@ -151,6 +151,11 @@ def _count_seated(records: Records) -> int:
         )
     dosed = (history.dose[:, 0] > 0) & ~history.first
     seated = len(np.unique(np.cumsum(history.first)[dosed]))
+    if not seated and history.dose[:, 1].any():
+        raise NotEstimableError(
+            "These records hold Tier 3 but no Tier 2, whose effect is the one estimated here. To "
+            "judge Tier 3 in the same way, record it as tier 2."
+        )
     if not seated:
         raise NotEstimableError(
             "No student had Tier 2 between two screenings. Add a `tier` column or an "

@@ -60,6 +60,15 @@ def log_prior(normal: float) -> Floats:
     return np.log(normal * if_normal + (1 - normal) * if_not)
 
 
+def normal_scores(values: Floats, windows: list[Ints]) -> Floats:
+    """Return the standard normal value that has the same rank in its window."""
+    out = np.empty(len(values))
+    for rows in windows:
+        _, value, count = np.unique(values[rows], return_inverse=True, return_counts=True)
+        out[rows] = ndtri((np.cumsum(count) - count / 2) / len(rows))[value]
+    return out
+
+
 def standing(score: Floats, observed: Floats, dose: Floats, windows: list[Ints]) -> Floats:
     """Return each test's normal score in its window, and flags for piles at floor and ceiling.
 
@@ -67,9 +76,8 @@ def standing(score: Floats, observed: Floats, dose: Floats, windows: list[Ints])
     `dose` is the total so far.
     """
     out = np.zeros((len(score), 3))
+    out[:, 0] = normal_scores(score, windows)
     for rows in windows:
-        _, value, count = np.unique(score[rows], return_inverse=True, return_counts=True)
-        out[rows, 0] = ndtri((np.cumsum(count) - count / 2) / len(rows))[value]
         out[rows, 1] = _lowest_pile(observed[rows], dose[rows])
         out[rows, 2] = _lowest_pile(-observed[rows], dose[rows])
     return out

@@ -211,3 +211,64 @@ def test_an_export_of_the_caseload_alone_is_refused():
 
 def test_a_lottery_that_seats_nearly_everyone_once_is_not_a_caseload():
     assert_recovers(estimate(MODEL.simulate(2000, np.arange(14) / 14, lottery).scores))
+
+
+def with_record(name, decide, size, seed=0, model=MODEL):
+    """Simulate placements that write down what decided them."""
+    written = []
+
+    def place(score, cohort, rng):
+        value, seated = decide(score, cohort, rng)
+        written.append(value)
+        return 1 + seated
+
+    scores = model.simulate(size, TIMES, place, seed).scores
+    return scores.assign(**{name: np.ravel(written, order="F")})
+
+
+@pytest.mark.parametrize("step", [0.01, 0.5], ids=["fine", "coarse"])
+def test_placement_by_a_recorded_rating_is_a_discontinuity_in_the_rating(step):
+    def rate(score, cohort, rng):
+        view = cohort.proficiency - 0.8 * cohort.time + cohort.slope + rng.normal(0, 0.3, len(score))
+        rating = np.round(view / step)
+        return rating, rating <= np.quantile(rating, 0.2)
+
+    effect = estimate(with_record("rating", rate, 25_000))
+    assert effect.route == "rule"
+    assert_recovers(effect)
+
+
+def test_a_recorded_lottery_near_the_cut_sharpens_the_estimate():
+    def draw(score, cohort, rng):
+        low, high = np.quantile(score, [0.05, 0.35])
+        ticket = np.where((low < score) & (score < high), rng.random(len(score)), np.nan)
+        return ticket, (ticket > 0.5) | (score <= low)
+
+    scores = with_record("lottery", draw, 6000)
+    effect = estimate(scores)
+    assert_recovers(effect)
+    assert effect.std < 0.7 * estimate(scores.drop(columns="lottery")).std
+
+
+def test_a_lottery_column_that_restates_a_teachers_choice_is_not_believed():
+    scores = MODEL.simulate(3000, TIMES, rp.CutScore(override=0.5)).scores
+    assert estimate(scores.assign(lottery=scores.tier - 1)).mean == estimate(scores).mean
+
+
+def test_small_schools_fitted_cuts_do_not_favour_the_programme():
+    """Fitted cuts give what the true ones give, on the same students."""
+    model, times = replace(MODEL, treat_eff=1.0), np.arange(8) / 8
+    scores = model.simulate(12_000, times, rp.CutScore(0.2, override=0.5)).scores
+    scores["school"] = np.arange(len(scores)) // (30 * len(times))
+    shifted = scores.assign(score=scores.score + 15 * np.sin(scores.school))
+    pooled, apart = estimate(scores.drop(columns="school")), estimate(shifted)
+    assert apart.mean == pytest.approx(pooled.mean, abs=3 * np.sqrt(apart.std**2 - pooled.std**2))
+
+
+def test_a_gain_on_top_of_a_floor_is_recovered():
+    scores = MODEL.simulate(20_000, TIMES).scores
+    score, tier = scores.score.clip(lower=80).to_numpy(copy=True).reshape(-1, 4), np.ones((20_000, 4))
+    for test in range(4):
+        tier[:, test] += score[:, test] <= np.quantile(score[:, test], 0.16)
+        score[:, test + 1 :] += TRUTH * 0.3 * (tier[:, [test]] - 1)
+    assert_recovers(estimate(scores.assign(score=score.ravel(), tier=tier.ravel())))

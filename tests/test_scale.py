@@ -1,0 +1,85 @@
+import os
+import time
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from distributed import Client, LocalCluster
+
+import rtiplan as rp
+from estimation.workers import run_tasks
+from rtiplan.cli import main
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 60}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def study(workers):
+    return rp.plan_study(600, override=0.3, replicates=4, seed=3, workers=workers).table
+
+
+def test_results_do_not_depend_on_the_workers(cluster):
+    alone = study(1)
+    for workers in (2, cluster, cluster.scheduler.address):
+        pd.testing.assert_frame_equal(study(workers), alone, check_exact=True)
+
+
+def test_a_worker_that_dies_loses_no_task(cluster, tmp_path):
+    def draw(marker, task):
+        if task == 5 and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        time.sleep(0.02)
+        return np.random.default_rng(task).random()
+
+    results = run_tasks(partial(draw, tmp_path / "died"), range(12), cluster)
+    assert (tmp_path / "died").exists()
+    assert results == [np.random.default_rng(task).random() for task in range(12)]
+
+
+def test_districts_get_the_analysis_that_each_would_get_alone(cluster):
+    districts = {
+        name: rp.read_records(rp.GrowthModel().simulate(400, [0, 0.3], rp.CutScore(), seed).scores)
+        for seed, name in enumerate(["North", "South"])
+    }
+    results = rp.analyze_districts(districts, seats=40, benchmark=0, workers=cluster)
+    for name, records in districts.items():
+        alone = rp.analyze(records, 40, 0)
+        assert results[name].effect.interval() == alone.effect.interval()
+        pd.testing.assert_frame_equal(results[name].plan.roster, alone.plan.roster)
+    with pytest.raises(rp.RtiplanError, match="North: seats"):
+        rp.analyze_districts(districts, seats=-1, benchmark=0, workers=cluster)
+
+
+@pytest.mark.parametrize("workers", [0, -1, 1.5])
+def test_a_bad_number_of_workers_is_refused(workers):
+    with pytest.raises(rp.RtiplanError, match="workers"):
+        run_tasks(abs, [1, 2], workers)
+
+
+def test_a_studys_margin_follows_its_size_overrides_and_lottery():
+    def margins(size, override):
+        table = rp.plan_study(size, 3, override, lottery=0.25, replicates=6, workers=1).table
+        assert (table.estimated == 1).all()
+        return table.margin.to_numpy()
+
+    small, large, judged = margins(1000, 0), margins(4000, 0), margins(1000, 0.5)
+    assert large / small == pytest.approx([0.5, 0.5], abs=0.12)
+    assert judged[0] > 1.2 * small[0]
+    assert small[1] < small[0] and judged[1] < judged[0]
+
+
+def test_the_study_command_says_when_records_are_too_few():
+    result = CliRunner().invoke(main, ["study", "--students", "12", "--replicates", "3"])
+    assert "seldom support" in result.output
+    result = CliRunner().invoke(main, ["study", "--students", "500", "--lottery", "0.5"])
+    assert result.exit_code == 1 and "each side of the cut" in result.output
