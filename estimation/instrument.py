@@ -23,8 +23,8 @@ class Instrument:
         self._prescribed = cuts.seated * 1.0 if cuts.strict else cuts.prescribed.copy()
         self._on_scores = cuts.decided & ~np.isnan(cuts.prescribed_cut) & (not cuts.strict)
         self.rating = self._follow(fit.basis, cuts.decided & (fit.rule == Rule.RATING))
-        if "lottery" in records.table and not cuts.strict:
-            draw = records.column("lottery")[records.screened]
+        if "lottery" in cuts.recorded and not cuts.strict:
+            draw = cuts.recorded["lottery"]
             self._follow(draw, _entrants(seating, draw))
         self._pool = group_ids(seating.window, pd.factorize(cuts.prescribed_cut)[0])
         self._peers = np.maximum(*(np.bincount(key)[key] for key in (self._pool, seating.site)))
@@ -53,7 +53,9 @@ class Instrument:
             return observed, called_for
         usual = np.median(dose[called_for > 0, 0] / gap[called_for > 0])
         score = observed - effect * running_sum(dose[:, 0] - usual * called_for, first)
-        prescribed = Split(score, seated, self._pool, rising(score, self._on_scores)).prescriptions()
+        prescribed = Split(
+            score, seated, self._pool, rising(score, self._on_scores)
+        ).prescriptions()
         # A placement also moves classmates' prescriptions, by about one in all. That would reach
         # the student's own instrument through the school's mean, so it is put back.
         prescribed += (seated - prescribed) / self._peers

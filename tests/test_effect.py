@@ -229,7 +229,9 @@ def with_record(name, decide, size, seed=0, model=MODEL):
 @pytest.mark.parametrize("step", [0.01, 0.5], ids=["fine", "coarse"])
 def test_placement_by_a_recorded_rating_is_a_discontinuity_in_the_rating(step):
     def rate(score, cohort, rng):
-        view = cohort.proficiency - 0.8 * cohort.time + cohort.slope + rng.normal(0, 0.3, len(score))
+        view = (
+            cohort.proficiency - 0.8 * cohort.time + cohort.slope + rng.normal(0, 0.3, len(score))
+        )
         rating = np.round(view / step)
         return rating, rating <= np.quantile(rating, 0.2)
 
@@ -267,7 +269,10 @@ def test_small_schools_fitted_cuts_do_not_favour_the_programme():
 
 def test_a_gain_on_top_of_a_floor_is_recovered():
     scores = MODEL.simulate(20_000, TIMES).scores
-    score, tier = scores.score.clip(lower=80).to_numpy(copy=True).reshape(-1, 4), np.ones((20_000, 4))
+    score, tier = (
+        scores.score.clip(lower=80).to_numpy(copy=True).reshape(-1, 4),
+        np.ones((20_000, 4)),
+    )
     for test in range(4):
         tier[:, test] += score[:, test] <= np.quantile(score[:, test], 0.16)
         score[:, test + 1 :] += TRUTH * 0.3 * (tier[:, [test]] - 1)

@@ -83,3 +83,17 @@ def test_the_study_command_says_when_records_are_too_few():
     assert "seldom support" in result.output
     result = CliRunner().invoke(main, ["study", "--students", "500", "--lottery", "0.5"])
     assert result.exit_code == 1 and "each side of the cut" in result.output
+
+
+def test_the_districts_command_runs_each_settings_file_and_outlives_a_bad_one(tmp_path):
+    scores = rp.GrowthModel().simulate(400, [0, 0.3, 0.6], rp.CutScore()).scores
+    scores.to_csv(tmp_path / "scores.csv", index=False)
+    for name, file in {"north": "scores.csv", "south": "lost.csv"}.items():
+        (tmp_path / f"{name}.toml").write_text(f"scores = '{file}'\nseats = 40\nbenchmark = 0")
+    settings, out = [str(path) for path in sorted(tmp_path.glob("*.toml"))], tmp_path / "state"
+    result = CliRunner().invoke(main, ["districts", *settings, "--out", out, "--workers", "1"])
+    assert result.exit_code == 1 and "lost.csv" in result.output
+    table = pd.read_csv(out / "districts.csv", index_col="district")
+    assert table["mean"].north == pytest.approx(rp.estimate_effect(rp.read_records(scores)).mean)
+    assert table.error.isna().tolist() == [True, False]
+    assert (out / "north/report.html").exists() and not (out / "south").exists()
