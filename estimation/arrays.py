@@ -47,7 +47,7 @@ def group_ids(*keys: np.ndarray) -> Ints:
     """Number the distinct combinations of integer keys from zero, in sorted order."""
     ids = np.zeros(len(keys[0]), dtype=np.int64)
     for key in keys:
-        offset = key.astype(np.int64) - key.min()
+        offset = key.astype(np.int64) - int(key.min())
         ids = ids * (offset.max() + 1) + offset
     if ids.max() < 4 * len(ids):
         return (np.cumsum(np.bincount(ids) > 0) - 1)[ids]  # far quicker than a sort

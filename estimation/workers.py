@@ -33,7 +33,7 @@ def run_tasks(
     if isinstance(workers, str) or hasattr(workers, "gather"):
         results = _on_cluster(job, tasks, workers)
     elif workers is None or (isinstance(workers, Integral) and int(workers) > 0):
-        results = _on_cores(job, tasks, workers if len(tasks) > 1 else 1)
+        results = _on_cores(job, tasks, int(workers or -1) if len(tasks) > 1 else 1)
     else:
         raise RtiplanError(
             f"workers is a number of processes, a Dask client or its address, not {workers!r}."
@@ -47,10 +47,10 @@ def _run(function: Callable[[Task], Result], task: Task) -> Result:
     return function(task)
 
 
-def _on_cores(job: Callable, tasks: list, processes: int | None) -> Generator:
+def _on_cores(job: Callable, tasks: list, processes: int) -> Generator:
     with parallel_config("loky", inner_max_num_threads=1):
         # Without memory maps, no student data passes through a temporary file.
-        pool = Parallel(n_jobs=processes or -1, return_as="generator", max_nbytes=None)
+        pool = Parallel(n_jobs=processes, return_as="generator", max_nbytes=None)
         yield from pool(map(delayed(job), tasks))
 
 

@@ -95,7 +95,7 @@ def plan_study(
     run = partial(_replicate, model, rule, size, np.arange(tests) / tests)
     results = np.array(run_tasks(run, tasks, workers, "Replicates")).reshape(len(designs), -1, 3)
     effect = model.treat_eff * model.obs_slope
-    table = pd.DataFrame([_summarise(*rows.T, effect) for rows in results])
+    table = pd.DataFrame([_summarise(effect, *rows.T) for rows in results])
     table.insert(0, "design", list(designs))
     return Study(table.assign(worth=(table.margin[0] / table.margin) ** 2), effect, lottery)
 
@@ -127,7 +127,7 @@ def _replicate(
     return effect.mean, *effect.interval()
 
 
-def _summarise(mean: Floats, lower: Floats, upper: Floats, effect: float) -> dict[str, float]:
+def _summarise(effect: float, mean: Floats, lower: Floats, upper: Floats) -> dict[str, float]:
     rows = pd.DataFrame({"error": mean - effect, "lower": lower, "upper": upper}).dropna()
     margin = (rows.upper - rows.lower).median() / 2
     return {
