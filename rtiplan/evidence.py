@@ -62,15 +62,15 @@ def _more_seats(analysis: Analysis) -> MoreSeats:
     return MoreSeats(table, curve[curve.extra_seats % step == 0])
 
 
-def _forecasts(analysis: Analysis) -> Backtest:
+def _backtest(analysis: Analysis) -> Backtest:
     return backtest(analysis.records, analysis.model, analysis.seed)
 
 
 _CHECKS: dict[str, tuple[str, Callable[[Analysis], Any]]] = {
     "estimates": ("Comparing with other methods...", _estimates),
     "sensitivity": ("Trying other suppositions about teachers' judgement...", _sensitivity),
-    "seats": ("Putting a value on more seats...", _more_seats),
-    "forecasts": ("Testing the forecasts...", _forecasts),
+    "more_seats": ("Putting a value on more seats...", _more_seats),
+    "backtest": ("Testing the forecasts...", _backtest),
 }
 
 

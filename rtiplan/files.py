@@ -33,10 +33,18 @@ def write_files(
 ) -> None:
     """Write all of these files, or leave the earlier ones as they were."""
     check_targets(folder, contents, inputs)
-    Path(folder).mkdir(parents=True, exist_ok=True)
+    try:
+        _replace_together(Path(folder), contents)
+    except OSError as error:
+        error.add_note(f"Nothing was written to {folder}, and any earlier files are as they were.")
+        raise
+
+
+def _replace_together(folder: Path, contents: Mapping[str, str | bytes]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix=".rtiplan-") as staging:
         moves = [
-            (Path(folder, name), Path(staging, f"new{index}"), Path(staging, f"old{index}"))
+            (folder / name, Path(staging, f"new{index}"), Path(staging, f"old{index}"))
             for index, name in enumerate(contents)
         ]
         for (target, new, old), content in zip(moves, contents.values(), strict=True):

@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import re
 import subprocess
 import sys
@@ -115,7 +117,24 @@ def test_an_input_is_never_overwritten(write, tmp_path):
     before = path.read_bytes()
     result = run("analyze", path, "--seats", 1, "--benchmark", 1, "--out", tmp_path)
     assert "would overwrite" in result.output
+    with pytest.raises(rp.RtiplanError, match="would overwrite"):
+        rp.write_outputs(rp.analyze(rp.read_records(path), 1, 1), tmp_path)
     assert path.read_bytes() == before
+
+
+def test_a_full_disk_leaves_the_earlier_output_whole(analyze, tmp_path, monkeypatch):
+    analyze(simulated([0]))
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+
+    def fill_disk(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fill_disk)
+    result = run(
+        "analyze", tmp_path / "in.csv", "--seats=1", "--benchmark=1", f"--out={tmp_path}/out"
+    )
+    assert "No space left on device\nNothing was written" in result.output
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,7 @@ def test_a_typed_option_wins_and_the_file_is_never_rewritten(work, encoding):
         ("seats = 3\nseed = [1, 2]", "seed takes one value"),
         ("seats = 3\ninterventions = 'gone.csv'", "gone.csv"),
         ('seats = 3\ninterventions = "C:\\data\\groups.csv"', "single quotes"),
+        ("seats = 3\ninterventions = ''", "interventions is empty"),
         ("seats: 3", "line 4"),
         ("", "--seats"),
         pytest.param("#" * 2**20, "over 1 MB", id="huge"),

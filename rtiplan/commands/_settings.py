@@ -49,6 +49,8 @@ def _as_typed(value: Any, parameter: click.Parameter, path: Path) -> str | list[
     if isinstance(value, dict):
         value = [f"{label}={number}" for label, number in value.items()]
     texts = [str(item) for item in (value if isinstance(value, list) else [value])]
+    if not all(map(str.strip, texts)):
+        raise click.BadParameter(f"in {path.name}, {_key(parameter)} is empty.")
     if _is_file(parameter):
         texts = [str(path.parent / os.path.expanduser(text)) for text in texts]  # noqa: PTH111
     if parameter.multiple or parameter.nargs == -1:

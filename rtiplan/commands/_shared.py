@@ -81,4 +81,5 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (RtiplanError, OSError) as error:
-        raise click.ClickException(str(error)) from None
+        lines = [str(error), *getattr(error, "__notes__", ())]
+        raise click.ClickException("\n".join(lines)) from None
