@@ -207,6 +207,7 @@ def test_a_malformed_action_is_refused_and_the_year_goes_on(action):
         ({"decisions": [0, 9]}, "up to 8"),
         ({"screenings": [1, 2]}, "starting with 0"),
         ({"absence": 1}, "under 1"),
+        ({"monitoring": "no"}, "True or False"),
         ({"budget": -1}, "at least 0"),
         ({"costs": (1, 0)}, "two positive numbers"),
         ({"sections": 2, "difficulty": [0, 1, 2]}, "each of the 2 sections"),
@@ -236,6 +237,8 @@ def test_changing_a_scenario_fills_in_its_defaults_again():
 def test_the_text_and_the_image_show_the_year_so_far():
     options = {"scenario": "three_tiers", "n_students": 3, "model": rp.GrowthModel(100, 30)}
     text, image = (make(render_mode=mode, **options) for mode in ("ansi", "rgb_array"))
+    with pytest.raises(ResetNeeded):
+        text.unwrapped.render()
     scores = text.reset(seed=0)[0]["scores"][0]
     image.reset(seed=0)
     first = image.render()

@@ -108,6 +108,31 @@ def test_scores_and_rewards_are_in_points_on_a_bent_scale():
     assert bent.reward == pytest.approx(np.minimum(short, 0).mean())
 
 
+def test_fit_lps_recovers_who_responds_and_a_twin_takes_that_back():
+    model = rp.GrowthModel(obs_mean=100, obs_std=30, treat_by_eta=-0.4)
+    env = rp.ClassroomEnv(2000, 1000, model, scenario="mastery_logs", sections=2)
+    students, responses = rp.rollout(env, rp.RandomPolicy(once=True)).trial()
+    covariates = ["pretest", "readiness"]
+    fit = rp.fit_lps(
+        students, responses, outcome="posttest", treatment="treated", covariates=covariates
+    )
+    points = 0.9 * model.obs_slope
+    assert_recovers(fit, {"a": 0, "b0": 0.25 * points, "b1": -0.4 * points})
+    assert fit.draws["b1"].std() < 0.06 * points
+    difficulty = fit.predictor.items.difficulty.sort_index()
+    assert difficulty.to_numpy() == pytest.approx(env.scenario.difficulty.ravel(), abs=0.35)
+
+    trial = rp.TrialEffect(fit, years=0.9, points=1, sections=3)
+    twin = rp.make_scenario(fit=rp.GrowthModel(100, 30, treat_std=1), trial=trial)
+    assert (twin.sections, twin.eta_std) == (3, pytest.approx(1, abs=0.1))
+    for name, term in (("treat_eff", "b0"), ("treat_by_eta", "b1")):
+        drawn, posterior = [getattr(each, name) for each in twin.draws], fit.draws[term] / points
+        assert getattr(twin.model, name) == pytest.approx(posterior.mean())
+        assert np.std(drawn) == pytest.approx(posterior.std(), rel=0.15)
+    with pytest.raises(rp.RtiplanError, match="goes in trial="):
+        rp.make_scenario(fit=fit)
+
+
 @pytest.mark.parametrize(
     ("options", "policy", "message"),
     [

@@ -26,6 +26,7 @@ def test_the_intervals_are_the_paired_t_tests(result):
     over_none = stats.ttest_rel(rewards.cut, rewards.none).confidence_interval()
     assert result.table.loc["cut", ["lower", "upper"]].tolist() == pytest.approx(over_none)
     assert (result.table.loc["none", ["gain", "lower", "upper", "cost"]] == 0).all()
+    assert result.table.ahead["random"] == (rewards.random > rewards.none).mean()
     compared = result.compare("lowest", "cut")
     over_cut = stats.ttest_rel(rewards.lowest, rewards.cut).confidence_interval()
     assert [compared.lower, compared.upper] == pytest.approx(over_cut)
@@ -77,6 +78,13 @@ def test_seeds_share_no_episodes_and_the_workers_change_nothing(result):
     assert rp.evaluate(env, POLICIES, 100, workers=2).table.equals(result.table)
 
 
+def test_a_twin_shows_how_often_support_does_harm():
+    twin = rp.make_scenario(fit=rp.GrowthModel(treat_eff=0.25, treat_std=0.25))
+    result = rp.evaluate(twin, [rp.LowestFirstPolicy()], 400)
+    assert result.table.ahead.item() == pytest.approx(stats.norm.cdf(1), abs=0.06)
+    assert "do not show that the effect is real" in repr(result)
+
+
 def test_the_plot_draws_each_table(result, tmp_path):
     figure = result.plot()
     figure.savefig(tmp_path / "plot.png")
@@ -88,6 +96,8 @@ def test_the_plot_draws_each_table(result, tmp_path):
     ("options", "message"),
     [
         ({"episodes": 1}, "2 or more"),
+        ({"episodes": 10**9}, "at most 20,000,000"),
+        ({"env": gymnasium.wrappers.FlattenObservation(rp.ClassroomEnv())}, "has reshaped"),
         ({"policies": []}, "one or more policies"),
         ({"policies": [rp.CutScorePolicy]}, "an object with act"),
         ({"policies": [rp.CutScorePolicy()] * 2}, "print alike"),

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import fields, replace
-from typing import Any
+from itertools import cycle
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -12,6 +13,9 @@ from estimation.clock import WEEK
 from estimation.errors import RtiplanError
 from estimation.growth import GrowthModel
 from rtiplan.classroom.scenario import Scenario
+
+if TYPE_CHECKING:
+    from rtiplan.trial import TrialEffect
 
 _SETTINGS: dict[str, dict[str, Any]] = {
     "almond": {},
@@ -40,12 +44,14 @@ def make_scenario(
     *,
     fit: Any = None,
     grade: str | int | None = None,
+    trial: "TrialEffect | None" = None,
     **changes: Any,
 ) -> Scenario:
     """Return a scenario, by name or as given, with these of its fields changed.
 
     With a `fit`, each episode's truth is a draw from its posterior, and policies believe
-    `fit.model`. `grade` picks the fit's windows; the default is the grade tested first.
+    `fit.model`. `grade` picks the fit's windows; the default is the grade tested first. With a
+    `trial`, the effect and its dependence on eta are drawn from that.
     """
     if fit is not None:
         if "model" in changes:
@@ -56,7 +62,13 @@ def make_scenario(
     elif grade is not None:
         raise RtiplanError("grade picks a grade of a fit, so it needs fit= too.")
     if isinstance(scenario, Scenario):
-        return scenario.changed(**changes)
+        made = scenario.changed(**changes)
+    else:
+        made = _named(scenario, changes)
+    return made if trial is None else made.changed(**_from_trial(trial, made, changes))
+
+
+def _named(scenario: str, changes: dict[str, Any]) -> Scenario:
     if scenario not in SCENARIOS:
         raise RtiplanError(f"There is no scenario {scenario!r}. There are: {', '.join(SCENARIOS)}.")
     made = Scenario(**_SETTINGS[scenario]).changed(**changes)
@@ -72,7 +84,7 @@ def _twin(fit: Any, grade: str | int | None) -> dict[str, Any]:
     if not isinstance(model, GrowthModel):
         raise RtiplanError(
             f"fit must come from estimate_effect or fit_growth, or be a GrowthModel, not a "
-            f"{type(fit).__name__}."
+            f"{type(fit).__name__}. A fit_lps result goes in trial=TrialEffect(...)."
         )
     if grade is not None:
         model = _for_grade(model, grade_label(str(grade)))
@@ -82,13 +94,42 @@ def _twin(fit: Any, grade: str | int | None) -> dict[str, Any]:
     else:
         names = [each.name for each in fields(model) if each.name in fit.draws]
         drawn = {name: fit.draws[name].ravel() for name in names}
-    count = len(drawn["treat_eff"])
-    kept = np.linspace(0, count - 1, min(count, _TWIN_DRAWS)).astype(int)
     draws = (
         replace(model, treat_std=0.0, **{name: values[index] for name, values in drawn.items()})
-        for index in kept
+        for index in _thinned(len(drawn["treat_eff"]))
     )
     return {"model": model, "draws": tuple(draws)}
+
+
+def _from_trial(trial: "TrialEffect", made: Scenario, given: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields that a trial sets, apart from those that the user has `given`."""
+    if not hasattr(trial, "rate"):
+        raise RtiplanError("trial must be a TrialEffect(lps_fit, years, points).")
+    found = trial.predictor
+    if found.measurement != "rasch" or found.b2.any():
+        raise RtiplanError("The classroom has Rasch logs and an effect that is linear in eta.")
+
+    def treated(model: GrowthModel, b0: np.ndarray, b1: np.ndarray) -> GrowthModel:
+        rate = trial.rate(model, np.array([made.benchmark]))
+        effect, doubt, lean = rate * b0.mean(), rate * b0.std(), rate * b1.mean()
+        return replace(model, treat_eff=effect, treat_std=doubt, treat_by_eta=lean)
+
+    growth, kept = made.draws or (made.model,), _thinned(len(found.b0))
+    pairs = zip(range(max(len(growth), len(kept))), cycle(growth), cycle(kept))
+    sections = made.sections if "sections" in given else round(trial.sections) or made.sections
+    changes = {
+        "eta_std": found.eta_sd,
+        "sections": sections,
+        "difficulty": np.quantile(found.items.difficulty, (np.arange(sections) + 0.5) / sections),
+    }
+    return {name: value for name, value in changes.items() if name not in given} | {
+        "model": treated(made.model, found.b0, found.b1),
+        "draws": tuple(treated(each, found.b0[row], found.b1[row]) for _, each, row in pairs),
+    }
+
+
+def _thinned(count: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, _TWIN_DRAWS)).astype(int)
 
 
 def _for_grade(model: GrowthModel, grade: str) -> GrowthModel:

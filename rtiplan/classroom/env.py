@@ -15,7 +15,7 @@ from estimation.simulation import Cohort
 from estimation.streams import Streams
 from rtiplan.classroom.catalogue import make_scenario
 from rtiplan.classroom.render import draw
-from rtiplan.classroom.rooms import RENDER_MODES, Rooms, check_render_mode, one_room
+from rtiplan.classroom.rooms import NO_YEAR, RENDER_MODES, Rooms, check_render_mode, one_room
 from rtiplan.classroom.scenario import Observation, Scenario
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ class ClassroomEnv(gymnasium.Env[Observation, np.ndarray]):
     def outcomes(self) -> dict[str, Floats]:
         """Return the truth about each student, once the year is over. See `Rollout.students`."""
         rooms, cohorts = self._rooms, self._rooms.cohorts
-        if not (rooms.ended[0] and cohorts.luck.any()):
+        if not (rooms.ended[0] and rooms.begun):
             raise RtiplanError("A year's outcomes are known once it has run to its end.")
         score, without = (cohorts.outlook(rooms.all, supported)[0] for supported in (True, False))
         return {
@@ -149,7 +149,7 @@ class ClassroomEnv(gymnasium.Env[Observation, np.ndarray]):
 
     def _under_way(self) -> Rooms:
         if self._rooms.ended[0]:
-            raise ResetNeeded("No year is under way. Call reset() first.")
+            raise ResetNeeded(NO_YEAR)
         return self._rooms
 
     def _info(self) -> dict[str, Any]:

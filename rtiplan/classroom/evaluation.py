@@ -31,6 +31,8 @@ Selector = Callable[[pd.DataFrame], Any]
 ALL = "all"
 _TRAITS = ("proficiency", "slope", "eta", "true_score_without", "utility_without")
 _MEASURES = ("utility", "gain", "reached", "seat_years", "cost")
+_TWIN_NOTE = "These average over the fit's posterior. They do not show that the effect is real."
+_MAX_OUTCOMES = 20_000_000
 _TASK_SECONDS = 0.5
 _WORTH_WORKERS = 10.0  # seconds of work; other processes take a few to start
 
@@ -66,7 +68,7 @@ class Subgroup:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
-    """What `evaluate` found. Every figure is an average for one student."""
+    """What `evaluate` found. docs/policies.md describes the tables."""
 
     scenario: Scenario
     policies: tuple[str, ...]
@@ -77,12 +79,14 @@ class Evaluation:
     members: dict[str, Floats]  # by subgroup: (episodes,)
 
     def __repr__(self) -> str:
-        return f"{self._caption}, with {self.level:.0%} intervals\n{self.table.round(4)}"
+        lines = [self._caption, self.table.round(4).to_string()]
+        return "\n".join(lines + [_TWIN_NOTE] * bool(self.scenario.draws))
 
     @property
     def _caption(self) -> str:
         unit = objective_named(self.scenario.objective).unit
-        return f"Gain over {self.baseline or 'no support'}, in {unit} per student"
+        floor = self.baseline or "no support"
+        return f"Gain over {floor}, in {unit} per student, with {100 * self.level:g}% intervals"
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -123,9 +127,10 @@ class Evaluation:
         members, floor = self.members[students], self._gains(self.baseline, students)
         means = self.totals[students].sum(axis=0) / (members.sum() or np.nan)
         table = pd.DataFrame(means, pd.Index(self.policies, name="policy"), _MEASURES)
-        gains = [self._ratio(self._gains(name, students) - floor, members) for name in table.index]
-        table[["gain", "lower", "upper"]] = gains
-        return table[["utility", "gain", "lower", "upper", *_MEASURES[2:]]]
+        gains = [self._gains(name, students) - floor for name in self.policies]
+        table[["gain", "lower", "upper"]] = [self._ratio(gain, members) for gain in gains]
+        table["ahead"] = (np.array(gains) > 0).sum(axis=1) / ((members > 0).sum() or np.nan)
+        return table[["utility", "gain", "lower", "upper", "ahead", *_MEASURES[2:]]]
 
     def _ratio(self, top: Floats, bottom: Floats) -> tuple[float, float, float]:
         """Return the ratio of two means over episodes, with Fieller's interval."""
@@ -163,7 +168,7 @@ class Evaluation:
         for axes in panels[len(self.totals) :]:
             axes.remove()
         panels[0].set_ylim(len(place) - 0.5, -0.5)
-        caption = f"{self._caption}, with {self.level:.0%} intervals"
+        caption = self._caption + f"\n{_TWIN_NOTE}" * bool(self.scenario.draws)
         figure.supxlabel(caption, fontsize=10, parse_math=False)
         return figure
 
@@ -189,6 +194,8 @@ def evaluate(
         env = ClassroomEnv(scenario=env)
     scenario, named = classroom_of(env).scenario, _named(policies)
     episodes = whole_number(episodes, "episodes", least=2)
+    if episodes * len(named) * scenario.n_students > _MAX_OUTCOMES:
+        raise RtiplanError(f"Episodes times policies times students is at most {_MAX_OUTCOMES:,}.")
     if baseline is not None and baseline not in named:
         raise RtiplanError(f"baseline must be one of the policies: {', '.join(named)}.")
     if not 0 < level < 1:

@@ -49,7 +49,9 @@ class Rollout:
         scenario, tiers = self.scenario, tiers_of(self.observation)
         tests, shape = np.arange(len(scenario.schedule)), (1, scenario.n_students)
         before = np.vstack([np.ones(shape), tiers])
-        columns = {"score": self._scores, "tier": np.vstack([tiers, np.full(shape, np.nan)])}
+        step = self.observation["step"]
+        tier = np.where(tests[:, None] < step, np.roll(before, -1, axis=0), np.nan)
+        columns = {"score": self._scores, "tier": tier}
         screened = np.isin(tests, scenario.screenings)[:, None]
         if scenario.monitoring:
             window = np.where(screened, screened.cumsum().astype(str)[:, None], None)  # type: ignore[call-overload]
@@ -58,8 +60,7 @@ class Rollout:
             columns["group"] = group_labels(np.pad(self.observation["group"], ((0, 1), (0, 0))))
         # A row stands for a test that was due, or else only for a change of tier.
         due = screened | (bool(scenario.monitoring) & (before > 1))
-        kept = due | (abs(columns["tier"] - before) > 0)
-        kept &= tests[:, None] <= self.observation["step"]
+        kept = (due | (abs(tier - before) > 0)) & (tests[:, None] <= step)
         return long_table(scenario.schedule, **columns)[kept.T.ravel()].reset_index(drop=True)
 
     @property
@@ -120,6 +121,18 @@ def check_policy(policy: object) -> None:
         )
 
 
+def _act(policy: Policy, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
+    try:
+        return policy.act(observation, classroom)
+    except LookupError as error:
+        if isinstance(observation, dict):
+            raise
+        raise RtiplanError(
+            "A wrapper has reshaped the observation, and this policy cannot read it. Leave the "
+            "wrapper off, and reshape it in the act of the policy that needs that."
+        ) from error
+
+
 def rollout(env: gymnasium.Env, policy: Policy, seed: int = 0) -> Rollout:
     """Run one year. The same seed gives the students the same luck under any policy."""
     classroom = classroom_of(env)
@@ -127,7 +140,8 @@ def rollout(env: gymnasium.Env, policy: Policy, seed: int = 0) -> Rollout:
     observation, _ = env.reset(seed=int(seed) if isinstance(seed, np.integer) else seed)
     total, terminated, truncated = 0.0, False, False
     while not (terminated or truncated):
-        observation, reward, terminated, truncated, _ = env.step(policy.act(observation, classroom))
+        action = _act(policy, observation, classroom)
+        observation, reward, terminated, truncated, _ = env.step(action)
         total += float(reward)
     truth = classroom.outcomes() if terminated else {}
     reads = frozenset(getattr(policy, "reads", ()))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.error import ResetNeeded
 from numba import njit
 
 from estimation.arrays import Bools, Floats, Ints
@@ -15,6 +16,7 @@ from rtiplan.classroom.scenario import TIER3_PRIORITY, Observation, Scenario
 from rtiplan.objectives import objective_named
 
 RENDER_MODES = ["ansi", "rgb_array"]
+NO_YEAR = "No year is under way. Call reset() first."
 SCORE_BOUND = 1e12  # Gymnasium's checker wants finite bounds
 _REWARDS = ("final", "gain")
 _MAX_CELLS = 50_000_000
@@ -40,6 +42,7 @@ class Rooms:
         )
         # Uniform luck: a row for each section, and then one for attending each test.
         self._chances = np.zeros((count, items + tests * bool(scenario.absence), size), np.float32)
+        self.begun = False
         self.cohorts.test[:] = tests - 1  # as if a year had just ended
         self.cohorts.outlook(self.all[:0])  # compiles now, and not in the middle of a run
         self.money, self._value = np.zeros((2, count))
@@ -64,6 +67,7 @@ class Rooms:
 
     def start(self, which: Ints, streams: Streams) -> None:
         """Begin a year with new students, and give them their first test."""
+        self.begun = True
         self.cohorts.enrol(which, streams)
         streams.uniforms(which, self._chances)
         for sheet in self.sheets.values():
@@ -128,6 +132,8 @@ class Rooms:
 
     def observe(self) -> Observation:
         """Return a copy of all that the agents can see, with the rooms along the first axis."""
+        if not self.begun:
+            raise ResetNeeded(NO_YEAR)
         test = self.cohorts.test
         observation = {name: sheet.copy() for name, sheet in self.sheets.items()}
         observation["step"], observation["time"] = test.copy(), self.scenario.schedule[test, None]

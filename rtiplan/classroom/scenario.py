@@ -89,6 +89,8 @@ class Scenario:
             decisions=_indices(self.decisions, "decisions", len(times) - 1),
             absence=_amount(self.absence, "absence"),
         )
+        if self.monitoring not in (True, False):
+            raise RtiplanError(f"monitoring is True or False, not {self.monitoring!r}.")
         if self.absence >= 1:
             raise RtiplanError(f"absence must be at least 0 and under 1, not {self.absence}.")
 

@@ -16,7 +16,7 @@ from rtiplan.allocation import whole_number
 from rtiplan.classroom.catalogue import make_scenario
 from rtiplan.classroom.env import ClassroomEnv
 from rtiplan.classroom.render import draw
-from rtiplan.classroom.rooms import Rooms, check_render_mode, one_room
+from rtiplan.classroom.rooms import NO_YEAR, Rooms, check_render_mode, one_room
 from rtiplan.classroom.scenario import Observation, Scenario
 
 
@@ -64,12 +64,12 @@ class ClassroomVectorEnv(VectorEnv[Observation, np.ndarray, np.ndarray]):
         mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, dtype=bool)))
         if mask.shape != (self.num_envs,) or mask.dtype != bool:
             raise RtiplanError(f"reset_mask must be an array of {self.num_envs} booleans.")
-        if not (self._streams.generators or mask.all()):
+        if not (self._rooms.begun or mask.all()):
             raise ResetNeeded("Reset every classroom once before resetting only some.")
         if isinstance(seed, int):
             super().reset(seed=seed)
         which = np.flatnonzero(mask)
-        if seed is not None or not self._streams.generators:
+        if seed is not None or not self._rooms.begun:
             generators = dict(enumerate(self._streams.generators))
             for room in which.tolist():
                 if seeds[room] is not None or room not in generators:
@@ -89,8 +89,8 @@ class ClassroomVectorEnv(VectorEnv[Observation, np.ndarray, np.ndarray]):
     def step(self, actions: np.ndarray) -> tuple[Observation, Floats, Bools, Bools, dict[str, Any]]:
         rooms, mode = self._rooms, self.autoreset_mode
         waiting = rooms.ended
-        if not self._streams.generators or (mode == AutoresetMode.DISABLED and waiting.any()):
-            raise ResetNeeded("No year is under way in some classrooms. Call reset() first.")
+        if not rooms.begun or (mode == AutoresetMode.DISABLED and waiting.any()):
+            raise ResetNeeded(NO_YEAR)
         rewards = rooms.step(np.flatnonzero(~waiting), rooms.priorities(actions, self._shape))
         ended, final = rooms.ended & ~waiting, {}
         if mode == AutoresetMode.SAME_STEP and ended.any():
