@@ -27,8 +27,8 @@ _FAIRNESS = {
     "identified": ("Yes", "The records account for who got every seat."),
     "cut": ("Perhaps not", "The records do not account for every seat."),
     "rule": (
-        "With care",
-        "Teachers may have chosen some seats, so the estimate leaves their part out.",
+        "In part",
+        "Teachers may have chosen some seats, so the estimate uses only the fair part.",
     ),
     "placements": ("Perhaps not", "No cut score explains who got the seats."),
 }
@@ -159,8 +159,8 @@ def _advice(analysis: Analysis) -> list[str]:
     if analysis.audit.verdict.open_path:
         schools = analysis.audit.schools
         loose = int((~schools.accounted_for).sum())
-        where = f" in the {loose:,} schools that do not" * (1 < loose < len(schools))
-        advice.append(f"Keep to the cut score{where}, or place by a rating that is on record.")
+        who = f"In {loose:,} of the schools, keep" if 0 < loose < len(schools) else "Keep"
+        advice.append(f"{who} more closely to the cut score, or place by a recorded rating.")
     return advice
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 import numpy as np
 from jinja2 import pass_context
@@ -31,13 +30,12 @@ _FILTERS = {
 def write_student_pages(
     students: Sequence[StudentProgress],
     folder: Location,
-    measure: str | None = None,
     inputs: Iterable[Location] = (),
     workers: Workers = None,
 ) -> list[str]:
     """Write a page for each student, and return the files' names. No input is overwritten."""
     workers = workers if len(students) >= _WORTH_WORKERS else 1
-    pages = run_tasks(partial(render_student, measure=measure), students, workers, "Pages")
+    pages = run_tasks(render_student, students, workers, "Pages")
     names = [_file_name(progress.student) for progress in students]
     write_files(folder, dict(zip(names, pages, strict=True)), inputs)
     return names
@@ -51,7 +49,7 @@ def _file_name(student: str) -> str:
     return f"student-{stem}.html"
 
 
-def render_student(progress: StudentProgress, measure: str | None = None) -> str:
+def render_student(progress: StudentProgress) -> str:
     """Return the page's HTML."""
     goal, (times, scores) = progress.goal, progress.monitored
     trend = None if progress.trend_line is Progress.TOO_FEW else trend_line(times, scores)
@@ -59,7 +57,6 @@ def render_student(progress: StudentProgress, measure: str | None = None) -> str
         "student.html",
         _FILTERS,
         progress=progress,
-        measure=measure,
         effect_is_shown=effect_is_shown(progress.model),
         chart=goal and _chart(progress, trend),
         points_after_baseline=len(times),

@@ -10,11 +10,12 @@ from estimation.arrays import Floats, ends, group_rows
 from estimation.clock import Clock
 from estimation.errors import RtiplanError
 from estimation.growth import GrowthModel
-from estimation.records import Records
+from estimation.records import History, Records
 from rtiplan.analysis import growth_is_known, schedule_to
 from rtiplan.planner import Benchmark, Moment, latest_test, plan
 from rtiplan.progress_rules import GoalLine, Progress, four_point_rule, trend_line_rule
 
+MAX_STUDENTS = 10_000
 _STEPS = 12
 
 
@@ -38,6 +39,7 @@ class StudentProgress:
     with_support: pd.DataFrame | None
     model: GrowthModel
     clock: Clock
+    measure: str | None
 
     @property
     def supported(self) -> bool:
@@ -79,33 +81,30 @@ def student_progress(
     seating = plan(model, records, 0, benchmark, schedule_to(records, year_end))
     roster = seating.roster.set_index("student")
     names = list(roster.index) if students is None else _known(students, roster.index, records)
+    if len(names) > MAX_STUDENTS:
+        raise RtiplanError(
+            f"That is {len(names):,} students, and the limit is {MAX_STUDENTS:,} at a time. "
+            "Name those that you need."
+        )
     decision, end = seating.schedule[0], seating.schedule[-1]
     now, year = latest_test(records)
     table = records.table
     rows = table.student.isin(names).to_numpy() & (records.history.first | (table.time <= now))
     table, history = table[rows], records.history.only(rows.to_numpy())
+    table = table.assign(screening=table.window >= 0, this_year=table.year >= year)
     last = table.time.to_numpy()[ends(history.first)]
-
-    def path(supported: bool) -> list[pd.DataFrame]:
-        target = roster.benchmark[table.student[history.first].astype(str)].to_numpy()
-        steps = []
-        for time in np.linspace(decision, end, _STEPS + 1):
-            ahead = model.project(
-                history, np.maximum(time - last, 0), supported * (time - decision)
-            )
-            ranges = ahead.quantile(0.1), ahead.quantile(0.9), ahead.chance_of(target)
-            steps.append(np.column_stack([np.full(len(last), time), ahead.mean(), *ranges]))
-        columns = ["time", "mean", "lower", "upper", "chance"]
-        return [pd.DataFrame(values, columns=columns) for values in np.stack(steps, axis=1)]
+    targets = roster.benchmark[table.student[history.first].astype(str)].to_numpy()
+    times = np.linspace(decision, end, _STEPS + 1)
+    paths = [_paths(model, history, last, times, targets, seated) for seated in (False, True)]
 
     effect_is_estimated = bool(model.treat_eff or model.treat_std)
     grows = {grade: growth_is_known(model, [grade]) for grade in roster.grade.unique()}
     found = {}
     owners = group_rows(np.cumsum(history.first))
-    for own, without, supported in zip(owners, path(False), path(True), strict=True):
+    for own, without, supported in zip(owners, *paths, strict=True):
         tests = table.iloc[own]
         name, latest = str(tests.student.iloc[0]), tests.iloc[-1]
-        target, this_year = float(roster.benchmark[name]), tests[tests.year >= year]
+        target, this_year = float(roster.benchmark[name]), tests[tests.this_year]
         placed = this_year.tier[this_year.tier > 0]
         forecasts = grows.get(str(latest.grade), False) and tests.score.notna().any()
         found[name] = StudentProgress(
@@ -113,9 +112,7 @@ def student_progress(
             school=str(latest.school),
             grade=str(latest.grade),
             tier=int(placed.iloc[-1]) if len(placed) else 0,
-            tests=tests[["time", "score", "tier"]].assign(
-                screening=tests.window >= 0, this_year=tests.year >= year
-            ),
+            tests=tests[["time", "score", "tier", "screening", "this_year"]],
             benchmark=target,
             schedule=(decision, end),
             goal=_goal_line(this_year, target, end),
@@ -123,8 +120,22 @@ def student_progress(
             with_support=supported if forecasts and effect_is_estimated else None,
             model=model,
             clock=records.clock,
+            measure=records.measure,
         )
     return [found[name] for name in names]
+
+
+def _paths(
+    model: GrowthModel, history: History, last: Floats, times: Floats, targets: Floats, seated: bool
+) -> list[pd.DataFrame]:
+    """Forecast each student, last tested at `last`, with or without a seat from the first time."""
+    steps = []
+    for time in times:
+        ahead = model.project(history, np.maximum(time - last, 0), seated * (time - times[0]))
+        ranges = ahead.quantile(0.1), ahead.quantile(0.9), ahead.chance_of(targets)
+        steps.append(np.column_stack([np.full(len(last), time), ahead.mean(), *ranges]))
+    columns = ["time", "mean", "lower", "upper", "chance"]
+    return [pd.DataFrame(values, columns=columns) for values in np.stack(steps, axis=1)]
 
 
 def _known(students: Sequence[str], current: pd.Index, records: Records) -> list[str]:

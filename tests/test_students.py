@@ -61,6 +61,12 @@ def test_no_forecast_with_support_is_made_up():
     assert "do not show that Tier 2 helps" in render_student(student)
 
 
+def test_too_many_students_are_refused():
+    records = rp.read_records(simulated([0], size=10_001))
+    with pytest.raises(rp.RtiplanError, match="limit is 10,000"):
+        rp.student_progress(MODEL, records, 120)
+
+
 def test_pages_are_made_on_request_and_no_id_is_printed(tmp_path):
     odd = {"pupil01": "../up", "pupil02": "Ann", "pupil03": "..?up"}
     scores = simulated([0], size=30)

@@ -69,6 +69,6 @@ def command(
         students = rtiplan.student_progress(model, records, benchmark, ids or None, end)
         say("Drawing the pages...")
         inputs = named_files(click.get_current_context())
-        rtiplan.write_student_pages(students, out, records.measure, inputs)
+        rtiplan.write_student_pages(students, out, inputs)
     count = "1 page" if len(students) == 1 else f"{len(students):,} pages"
     click.echo(f"Wrote {count} in {out}, named by student ID. Keep the folder confidential.")
