@@ -1,22 +1,51 @@
-"""Almond's warning: a few overrides bias his model's effect. The default estimate holds."""
+"""Almond's study, many times over: overrides bias the effect, and modelling them repairs it.
+
+Each school has 400 students, 10 tests and a true effect of 0.25 SD a year.
+"""
 
 import numpy as np
+import pandas as pd
 
 import rtiplan as rp
 
-SCHOOLS = 16
+MODEL = rp.GrowthModel(obs_rel=0.9, treat_eff=0.25)
+SCHOOLS = {
+    "cut score": rp.CutScore(),
+    "override 0.5": rp.CutScore(override=0.5),
+    "override 0.5, noisy teacher": rp.CutScore(override=0.5, teacher_noise=0.3),
+}
+FITS = {
+    "ignorable": {},
+    "override": {"assignment": "override"},
+    "override, teacher taken as exact": {"assignment": "override", "teacher_noise": 0},
+}
+STUDY = [
+    ("cut score", "ignorable"),  # the paper's two results
+    ("override 0.5", "ignorable"),
+    ("override 0.5", "override"),  # the repair
+    ("override 0.5, noisy teacher", "override, teacher taken as exact"),
+    ("override 0.5, noisy teacher", "override"),
+]
 
-model = rp.GrowthModel(obs_rel=0.9, treat_eff=0.25)
-print(f"The true effect is {model.treat_eff} SDs a year. Means over {SCHOOLS} simulated schools:")
-for override in (0, 0.5):
-    rule = rp.CutScore(override=override)
-    schools = [
-        rp.read_records(model.simulate(400, np.arange(10) / 10, rule, seed).scores)
-        for seed in range(SCHOOLS)
-    ]
-    exceptions = np.mean([rp.audit(records).exception_rate for records in schools])
-    print(f"\nOverride rate {override}: {exceptions:.1%} exceptions.")
-    for method in (rp.fit_growth, rp.estimate_effect):
-        effects = [method(records).model.treat_eff for records in schools]
-        error = np.std(effects) / SCHOOLS**0.5
-        print(f"{method.__name__}: {np.mean(effects):.2f} (SE {error:.2f})")
+
+def replicate(seed):
+    rows = []
+    for school, method in STUDY:
+        scores = MODEL.simulate(400, np.arange(10) / 10, SCHOOLS[school], seed).scores
+        fit = rp.fit_growth(rp.read_records(scores), **FITS[method])
+        mean, _, lower, upper = fit.summary().loc["treat_eff"]
+        rows.append((school, method, mean, lower < MODEL.treat_eff < upper))
+    return pd.DataFrame(rows, columns=["placements", "fitted as", "effect", "covers"])
+
+
+def main(replicates=20):
+    results = pd.concat(map(replicate, range(replicates)))
+    table = results.groupby(["placements", "fitted as"], sort=False).agg(
+        effect=("effect", "mean"), its_se=("effect", "sem"), interval_covers=("covers", "mean")
+    )
+    print(f"The true effect is {MODEL.treat_eff}. Over {replicates} simulated schools:")
+    print(table.round(2).to_string())
+
+
+if __name__ == "__main__":
+    main()

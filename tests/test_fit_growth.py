@@ -80,7 +80,9 @@ def test_a_strict_cut_shows_no_overrides():
 @pytest.mark.parametrize("assignment", ["ignorable", "override"])
 def test_awkward_schedules_converge(times, assignment):
     records = records_of(1500, times, override=0.5 * (assignment == "override"))
-    assert_recovered(rp.fit_growth(records, assignment), effect=0.25 * MODEL.obs_slope)
+    fit = rp.fit_growth(records, assignment)
+    assert_recovered(fit, effect=0.25 * MODEL.obs_slope, treat_eff=0.25)
+    assert ("extrapolation" in repr(fit)) == (times[0] > 0)
 
 
 def test_with_no_treatment_it_is_a_plain_growth_model():

@@ -211,9 +211,10 @@ def test_the_published_easycbm_table(shared, grade):
     assert (abs(table.mean((1, 2)) - PUBLISHED[grade]) < 0.6 * table.std((1, 2))).all()
 
 
-def test_real_tier_3_monitoring(shared):
+@pytest.mark.parametrize("probes_a_year", [120, 52, 5])
+def test_real_tier_3_monitoring(shared, probes_a_year):
     scores = pd.read_csv(shared / "data/tier3_monitoring.csv")
-    scores = scores.assign(time=scores.pop("session") / 120)
+    scores = scores.assign(time=scores.pop("session") / probes_a_year)
     plain = rp.fit_growth(rp.read_records(scores.drop(columns="tier")))
     lines = (
         scores.dropna()

@@ -17,6 +17,7 @@ from estimation.errors import ConvergenceError, NotEstimableError
 from estimation.laplace import Peak, climb
 
 _MAX_ROUNDS = 30
+_WATCHED = ("treat_eff", "tier3_eff", "override")
 _BLIND_TEACHER = 2.0  # SDs of noise, past which a placement says next to nothing
 
 
@@ -57,6 +58,7 @@ def ascend(density: Density, start: Floats, tolerance: float = 0.01) -> Mode:
 
 def _settle_cuts(density: Density, point: Floats, placements: Placements) -> Mode:
     """Alternate between the cuts and the parameters until neither moves."""
+    watched = [index for index, name in enumerate(density.names) if name in _WATCHED]
     for _ in range(_MAX_ROUNDS):
         settings, named = density.unpack(point[None])
         mean, variance = lanes.beliefs(density.panel, density.decisions, settings)
@@ -74,7 +76,8 @@ def _settle_cuts(density: Density, point: Floats, placements: Placements) -> Mod
                 "the override model does not describe them. Use assignment='ignorable' if they "
                 "were random, and otherwise estimate_effect."
             )
-        if moved < 0.2 and np.max(step**2 / mode.peak.covariance.diagonal()) < 0.15**2:
+        strides = np.abs(step) / np.sqrt(mode.peak.covariance.diagonal())
+        if moved < 0.2 and strides[watched].max() < 0.15:
             return mode
     raise ConvergenceError(
         "The cuts did not settle, so the placements follow no cut score closely enough for the "

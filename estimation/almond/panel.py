@@ -98,9 +98,10 @@ def _lacks_comparison(history: History) -> bool:
     intensity = history.dose[later].sum(axis=1) / gap
     period = group_ids(np.searchsorted(np.quantile(age, np.arange(1, 20) / 20), age))
     usual = np.bincount(period, gap * intensity) / np.bincount(period, gap)
-    between = gap @ (intensity - usual[period]) ** 2  # in student-years
+    between = gap @ (intensity - usual[period]) ** 2
     overall = gap @ (intensity - np.average(intensity, weights=gap)) ** 2
-    return bool(between < min(overall / 3 + 1e-6, 5))
+    one_student = gap.sum() / history.first.sum()
+    return bool(between < min(overall / 3 + 1e-6, 10 * one_student))
 
 
 def build_panel(records: Records, variant: Variant, equating: Sequence[float] | None) -> Panel:

@@ -79,6 +79,12 @@ def notes_on(draws: Named, panel: Panel) -> tuple[str, ...]:
         notes.append(f"This is a plain growth model, whose slope includes support. {UNCOMPARED}")
     if not panel.tiers[0]:
         notes.append("The records say nothing of Tier 2, so treat_eff and effect keep their prior.")
+    if panel.anchor >= 1:
+        notes.append(
+            f"Time 0 is {panel.anchor:.1f} years before most first tests, so obs_rel and all that "
+            "is in SDs at time 0 rest on extrapolation. Use `effect`, which is in points, or "
+            "count time from the first test."
+        )
     standard = draws["slope_mu"].mean() / 2, draws["slope_std"].mean(), draws["var_innov"].mean()
     if np.abs(standard).max() > 3:
         notes.append(
