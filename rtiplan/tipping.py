@@ -15,6 +15,7 @@ from estimation.cuts import Cuts, find_cuts
 from estimation.effect import Effect, estimate_given_cuts
 from estimation.errors import NotEstimableError, RtiplanError
 from estimation.records import Records, check_records
+from estimation.workers import Workers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -89,6 +90,7 @@ def sensitivity(
     teacher_noise: Sequence[float] | None = None,
     level: float = 0.95,
     max_tests: int | None = MAX_TESTS,
+    workers: Workers = None,
 ) -> Sensitivity:
     """Refit the override model for each rate in `override` and each SD in `teacher_noise`.
 
@@ -97,8 +99,8 @@ def sensitivity(
     own estimates. Past `max_tests` screenings, the shifts come from a sample of the students.
     """
     check_records(records)
-    cuts = find_cuts(records)
-    return sensitivity_given_cuts(records, cuts, effect, override, teacher_noise, level, max_tests)
+    options = effect, override, teacher_noise, level, max_tests, workers
+    return sensitivity_given_cuts(records, find_cuts(records), *options)
 
 
 def sensitivity_given_cuts(
@@ -109,6 +111,7 @@ def sensitivity_given_cuts(
     teacher_noise: Sequence[float] | None = None,
     level: float = 0.95,
     max_tests: int | None = MAX_TESTS,
+    workers: Workers = None,
 ) -> Sensitivity:
     """Run the analysis, for a caller that has found the cuts already."""
     rates, noises = _grid("override", override), _grid("teacher_noise", teacher_noise)
@@ -120,7 +123,7 @@ def sensitivity_given_cuts(
         raise RtiplanError("effect is the result of estimate_effect, or 'paper'.")
     if max_tests is not None and not max_tests >= 1000:
         raise RtiplanError(f"max_tests is 1,000 or more, or None, not {max_tests}.")
-    found = suppose(records, cuts, rates, noises, max_tests)
+    found = suppose(records, cuts, rates, noises, max_tests, workers)
     if effect is None:
         try:
             effect = estimate_given_cuts(records, cuts, 0)

@@ -49,6 +49,11 @@ def test_by_default_it_is_centred_on_the_default_estimate(records):
     assert np.concatenate(drawn).tolist() == result.table["mean"].tolist()
 
 
+def test_workers_change_nothing(records):
+    one, two = (rp.sensitivity(records, "paper", [0.3], [0, 0.3], workers=n) for n in (1, 2))
+    pd.testing.assert_frame_equal(one.table, two.table)
+
+
 def test_a_strict_cut_leaves_no_room_for_overrides():
     scores = MODEL.simulate(3000, TIMES, rp.CutScore(), seed=1).scores
     result = rp.sensitivity(rp.read_records(scores), "paper")

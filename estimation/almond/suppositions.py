@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,15 @@ from estimation.almond.placements import Placements
 from estimation.almond.variant import Variant
 from estimation.arrays import Floats
 from estimation.cuts import Cuts
+from estimation.laplace import Peak
 from estimation.records import Records
 from estimation.threads import one_blas_thread
+from estimation.workers import Workers, run_tasks
 
 _RATES, _NOISES = (0.1, 0.25, 0.5, 0.75), (0.0, 0.3, 0.6)
 _IMPLAUSIBLE = 4.6  # the fall in log density that bounds a 99% region for two parameters
 _REACH = 2.6  # SDs that bound a 99% interval
+_WORTH_PROCESSES = 5_000_000  # tests times pairs: some seconds of work
 _ROUGHLY = 0.3  # Newton's last step is taken anyway, and leaves far less than this
 
 
@@ -41,6 +45,7 @@ def suppose(
     rates: Sequence[float] | None,
     noises: Sequence[float] | None,
     max_tests: int | None,
+    workers: Workers,
 ) -> Suppositions:
     """Find the mode and curvature for each pair. The cuts stay those of the best fit.
 
@@ -53,18 +58,13 @@ def suppose(
     free = find_mode(panel, Variant(override=None), placements)
     strict = not cuts.exception.any()
 
-    def refit(near: Mode, rate: float, noise: float) -> Mode:
-        variant = replace(near.density.variant, override=rate, teacher_noise=noise)
-        density = Density(panel, variant, free.density.decisions)
-        return ascend(density, density.carried_from(near.density, near.peak.point), _ROUGHLY)
-
     odds, blur = (np.array(free.estimate(name)) for name in ("override", "teacher_noise"))
     best_rate, best_noise = float(expit(odds[0])), float(blur[0])
     if rates is None:
         rates = [0.0, *(_RATES if strict else _through(_RATES, best_rate))]
     if noises is None:
         noises = _NOISES if strict else _through(_NOISES, best_noise)
-    best = refit(free, best_rate, best_noise)
+    best = _refit(free, best_rate, best_noise)
 
     def row(mode: Mode, rate: float, noise: float) -> dict[str, float]:
         mean, std = panel.unit * np.array(mode.estimate("treat_eff"))
@@ -72,16 +72,29 @@ def suppose(
         supposed = {"override": rate, "teacher_noise": noise}
         return supposed | {"mean": mean, "std": std, "plausible": plausible}
 
-    rows = []
-    for noise in noises:
-        mode = best
-        for rate in rates:
-            mode = refit(mode, rate, noise) if rate else mode
-            rows.append(row(mode if rate else ignorable, rate, noise))
+    if workers is None and len(panel.rows) * len(rates) * len(noises) < _WORTH_PROCESSES:
+        workers = 1
+    lines = run_tasks(partial(_follow, best, rates), noises, workers)
+    rows = [
+        row(Mode(best.density, peak) if peak else ignorable, rate, noise)
+        for noise, line in zip(noises, lines, strict=True)
+        for rate, peak in zip(rates, line, strict=True)
+    ]
     fitted = row(ignorable, 0.0, best_noise) if strict else row(best, best_rate, best_noise)
     ends = np.array([[1, -_REACH], [1, _REACH]])
     sampled = int(panel.first.sum()) if len(panel.rows) < records.screened.sum() else None
     return Suppositions(pd.DataFrame(rows), fitted, expit(ends @ odds), ends @ blur, sampled)
+
+
+def _refit(near: Mode, rate: float, noise: float) -> Mode:
+    variant = replace(near.density.variant, override=rate, teacher_noise=noise)
+    density = Density(near.density.panel, variant, near.density.decisions)
+    return ascend(density, density.carried_from(near.density, near.peak.point), _ROUGHLY)
+
+
+def _follow(mode: Mode, rates: Sequence[float], noise: float) -> list[Peak | None]:
+    """Return the peak at each rate above zero, climbing to each from the one before."""
+    return [(mode := _refit(mode, rate, noise)).peak if rate else None for rate in rates]
 
 
 def _through(grid: Sequence[float], value: float) -> list[float]:

@@ -1,7 +1,7 @@
 """Sampling a Stan program until it converges."""
 
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from estimation.arrays import Floats
 from estimation.cmdstan.programs import compile_program
 from estimation.cmdstan.toolchain import StanError, borrowed_process, require_toolchain
-from estimation.convergence import diagnose
+from estimation.convergence import Diagnosis, diagnose
 from estimation.errors import ConvergenceError
 from estimation.posterior import CHAINS
 
@@ -24,7 +24,7 @@ def sample_program(
     data: Mapping[str, Any],
     seed: int,
     *,
-    monitor: Collection[str] | None = None,
+    monitor: Collection[str] | Callable[[dict[str, Floats]], Diagnosis] | None = None,
     inits: Mapping[str, Any] | Sequence[Mapping[str, Any]] | float | None = None,
     warmup: int = 500,
     draws: int = 500,
@@ -35,8 +35,9 @@ def sample_program(
     """Return every variable's draws, shaped (chain, draw, ...), or raise `ConvergenceError`.
 
     The chains go on from where they stopped until the variables in `monitor` (by default, all)
-    converge. If over 1% of transitions diverge, they start again with smaller steps. `options`
-    go to cmdstanpy's `sample`, and `advice` ends the error's message.
+    converge; it may also be a function that diagnoses the draws. If over 1% of transitions
+    diverge, they start again with smaller steps. `options` go to cmdstanpy's `sample`, such as
+    `show_progress`, and `advice` ends the error's message.
     """
     executable, rng = compile_program(program), np.random.default_rng(seed)
     for target in (adapt_delta, *(step for step in _CAUTIOUS_STEPS if step > adapt_delta)):
@@ -49,7 +50,10 @@ def sample_program(
             length, divergent = length + more, divergent + count
             if divergent > _MAX_DIVERGENT * CHAINS * length:
                 break
-            diagnosis = diagnose({name: kept[name] for name in monitor or kept})
+            if callable(monitor):
+                diagnosis = monitor(kept)
+            else:
+                diagnosis = diagnose({name: kept[name] for name in monitor or kept})
             if diagnosis.converged:
                 return kept
             if length >= _MAX_GROWTH * draws:
@@ -81,8 +85,7 @@ def _advance(
                 iter_sampling=draws,
                 output_dir=folder,
                 sig_figs=12,  # a resumed chain must still meet its constraints
-                show_progress=False,
-                **settings,
+                **{"show_progress": False} | settings,
             )
         except RuntimeError as error:
             reason = str(error).partition("Command and output files")[0].strip()
