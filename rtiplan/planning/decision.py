@@ -14,7 +14,7 @@ from rtiplan.planning.process import Process, build_process
 from rtiplan.planning.seating import Hall, Pace, Queue, assign
 from rtiplan.planning.sweeps import BARRED, draw_next, worths
 
-_SIMULATED_STUDENTS, _REHEARSED_STUDENTS, _MOST_YEARS = 20_000, 2_000, 2_000
+_SIMULATED_STUDENTS, _REHEARSED_STUDENTS, _MOST_YEARS = 20_000, 1_000, 2_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,8 +40,11 @@ def _reseated(
     problem, queue, hall = decision.problem, decision.queue, decision.hall
     free: Bools = np.zeros(problem.size, dtype=bool)
     free[rows] = queue.allowed[rows, 0] & queue.allowed[rows, 1] & (action[rows] < 2)
-    action = np.where(free, 0, action)
     order = decision.order[(free & queue.helps[:, 1])[decision.order]]
+    if paced:  # only the head of each waiting list is in the running
+        kind = cell[order] * problem.size + problem.pool[order]
+        order = order[sum_so_far(1 - action[order], kind) <= 2 * sizes[1]]
+    action = np.where(free, 0, action)
     rooms = hall.rooms(queue.commitments, action, 1)
     if paced and decision.first_pace:
         rooms.append(hall.paced(decision.first_pace, action, 1))

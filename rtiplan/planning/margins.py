@@ -74,9 +74,7 @@ def budget_curves(decision: Decision) -> BudgetCurves:
     problem, market, rows = decision.problem, decision.market, decision.prices.rows
     assert problem.purse
     money = np.arange(len(rows)) >= len(rows) - len(problem.purse.money)
-    seats, cost = (
-        (market.matrix.T @ each).reshape(market.pools, -1) for each in (rows * ~money, money * 1.0)
-    )
+    seats, cost = market.by_seat(rows * ~money), market.by_seat(money * 1.0)
     chain = decision.process.chain
     period = np.repeat(chain.period, np.diff(chain.point_start))
     rate = chain.reward[:, 1:] / cost[0].reshape(problem.periods, -1)[period]

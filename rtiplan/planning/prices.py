@@ -4,19 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import spsolve
 
-from estimation.arrays import Bools, Floats, Ints
+from estimation.arrays import Floats, Ints
+from rtiplan.planning.newton import Dual, Point, minimise
 from rtiplan.planning.problem import Problem
-from rtiplan.planning.sweeps import Chain, Demand, demand
+from rtiplan.planning.sweeps import Chain, Scratch
 
 TOLERANCE = 1e-4
 """How far the bound may lie above the relaxation's optimum, as a share of it."""
 
-_HOT, _COOLING = 0.1, 0.2  # in units of the largest gain from one seat
-_MOST_STEPS = 200
-_DENSE = 150  # limits and resources, up to which dense algebra is quicker
+_HOT, _WARM = 0.1, 0.02  # temperatures, in units of the largest gain from one seat
 
 
 class Market(NamedTuple):
@@ -25,6 +22,10 @@ class Market(NamedTuple):
     matrix: sparse.csr_array  # (rows, pools * resources): what one seat takes of each row
     capacity: Floats
     pools: int
+
+    def by_seat(self, rows: Floats) -> Floats:
+        """Return what a seat costs (pools, resources) at these prices of the rows."""
+        return (rows @ self.matrix).reshape(self.pools, -1)
 
 
 class Prices(NamedTuple):
@@ -65,97 +66,51 @@ def coin(problem: Problem) -> float:
 def find_prices(
     chain: Chain, market: Market, tolerance: float = TOLERANCE, start: Floats | None = None
 ) -> Prices:
-    """Minimise the smoothed dual by damped Newton steps, and cool it until it is near the true one.
-
-    Parts of the district that share no limit take their steps side by side, each with its own
-    temperature and trust radius. The temperature times the entropy bounds the smoothing's error.
-    """
-    matrix, capacity, pools = market
-    part, pool_part = _parts(market)
-    parts = int(max(part.max(), pool_part.max())) + 1
-    if max(matrix.shape) <= _DENSE:
-        matrix = matrix.toarray()
-    transposed = matrix.T
-
-    def by_part(values: Floats, index: Ints = part) -> np.ndarray:
-        return np.bincount(index, values, parts)
-
-    def demand_at(rows: Floats, active: Bools) -> tuple[Demand, Floats]:
-        prices = (transposed @ rows).reshape(pools, -1)
-        found = demand(chain, prices, heat[pool_part], active[pool_part])
-        return found, by_part(found.value, pool_part) + by_part(rows * capacity)
-
-    heat = np.full(parts, _HOT if start is None else _HOT * _COOLING)
-    rows = np.full(len(part), 0.5 / matrix.sum(axis=0).max()) if start is None else start
-    radius, active = 3 * heat, np.ones(parts, dtype=bool)
-    now, dual = demand_at(rows, active)
-    for _ in range(_MOST_STEPS):
-        slack = capacity - matrix @ now.use.ravel()
-        misfit = by_part(np.where(slack < 0, -slack, slack * np.minimum(rows / heat[part], 1)))
-        entropy = by_part(now.entropy, pool_part)
-        allowed = tolerance * np.maximum(np.abs(dual), 0.1)
-        cold = heat * entropy <= allowed
-        settled = misfit <= np.where(cold, 0.03, 0.3) * entropy + 0.1 * allowed
-        active &= ~(settled & cold) & (radius > 1e-6 * heat)
-        if not active.any():
-            break
-        damping = (np.abs(slack) + 1e-3 * tolerance) / radius[part]
-        step = _newton_step(matrix, now.curvature, damping, slack, rows, active[part])
-        cooling = settled & active
-        radius = np.where(cooling, heat, radius)
-        heat = np.where(cooling, heat * _COOLING, heat)
-        trial, trial_dual = demand_at(rows + step, active)
-        fall, promised = dual - trial_dual, -by_part(slack * step)
-        taken = active & (cooling | (fall > 0))
-        change = np.where(fall > 0.35 * promised, 2.0, 0.7)
-        longest = np.zeros(parts)
-        np.maximum.at(longest, part, np.abs(step))
-        shorter = np.clip(longest, 1e-7 * heat, radius) / 3
-        radius = np.where(taken, radius * np.where(cooling, 1, change), shorter)
-        rows, dual = np.where(taken[part], rows + step, rows), np.where(taken, trial_dual, dual)
-        for kept, tried in zip(now, trial, strict=True):
-            kept[taken[pool_part]] = tried[taken[pool_part]]
-    return Prices(rows, (transposed @ rows).reshape(pools, -1), now.use, heat[pool_part])
+    """Return the prices at which the relaxation's bound is least. `start` is a guess at them."""
+    dual, place = _arranged(market)
+    resources = market.matrix.shape[1] // market.pools
+    found, spare = (
+        Point(
+            *np.empty((2, len(place))),
+            np.empty(dual.diagonal[-1] + 1),
+            np.empty((market.pools, resources)),
+        )
+        for _ in range(2)
+    )
+    even = 0.5 / market.by_seat(np.ones(len(place))).max()
+    found.prices[place] = even if start is None else start
+    temperatures = np.full(len(dual.part_pools) - 1, _HOT if start is None else _WARM)
+    minimise(
+        chain, dual, tolerance, temperatures, Scratch.for_chain(chain, resources), found, spare
+    )
+    rows = found.prices[place]
+    return Prices(
+        rows, market.by_seat(rows), found.use, temperatures.repeat(np.diff(dual.part_pools))
+    )
 
 
-def _parts(market: Market) -> tuple[Ints, Ints]:
-    """Label the rows and the pools, so that those with different labels share nothing."""
-    rows, columns = market.matrix.shape
-    if market.pools == 1:
-        return np.zeros(rows, dtype=np.int64), np.zeros(1, dtype=np.int64)
-    row, column = market.matrix.nonzero()
-    links = (np.ones(len(row)), (row, rows + column // (columns // market.pools)))
-    graph = sparse.csr_array(links, shape=(rows + market.pools,) * 2)
-    labels = connected_components(graph, directed=False)[1].astype(np.int64)
-    return labels[:rows], labels[rows:]
-
-
-def _newton_step(
-    matrix: Floats | sparse.csr_array,
-    curvature: Floats,
-    damping: Floats,
-    gradient: Floats,
-    rows: Floats,
-    active: Bools,
-) -> Floats:
-    """Return the step that minimises the quadratic model, and leaves no price below zero."""
-    pools, resources, _ = curvature.shape
-    if isinstance(matrix, np.ndarray):
-        weighted = matrix.reshape(-1, pools, resources).swapaxes(0, 1) @ curvature
-        hessian = weighted.swapaxes(0, 1).reshape(matrix.shape) @ matrix.T
-        hessian += np.diag(damping + 1e-12 * hessian.diagonal())
-    else:
-        blocks = sparse.bsr_array((curvature, np.arange(pools), np.arange(pools + 1)))
-        hessian = matrix @ blocks.tocsr() @ matrix.T
-        hessian = (hessian + sparse.diags_array(damping + 1e-12 * hessian.diagonal())).tocsr()
-    pinned = active & (rows <= 0) & (gradient > 0)
-    for _ in range(6):
-        step, free = np.where(pinned, -rows, 0.0), np.flatnonzero(active & ~pinned)
-        system, pull = hessian[free][:, free], -(gradient + hessian @ step)[free]
-        if len(free):
-            step[free] = (spsolve if sparse.issparse(system) else np.linalg.solve)(system, pull)
-        binding = active & np.where(pinned, gradient + hessian @ step > 0, rows + step < 0)
-        if (binding == pinned).all():
-            break
-        pinned = binding
-    return np.maximum(step, -rows)
+def _arranged(market: Market) -> tuple[Dual, Ints]:
+    """Order the rows by the last pool that they limit, narrow before wide. Return their places."""
+    matrix, pools = market.matrix, market.pools
+    row, opening = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr)), matrix.indptr[:-1]
+    pool = matrix.indices // (matrix.shape[1] // pools)
+    low, high = np.minimum.reduceat(pool, opening), np.maximum.reduceat(pool, opening)
+    order = np.lexsort((-low, high))
+    place = np.argsort(order)
+    pool_first = np.full(pools, len(order))
+    np.minimum.at(pool_first, pool, place[row])
+    first = np.minimum.reduceat(pool_first[pool], opening)[order]
+    # A part ends at a pool that no row spans to the next.
+    spans = np.cumsum(np.bincount(low, minlength=pools) - np.bincount(high, minlength=pools))
+    part_pools = np.concatenate([[0], np.flatnonzero(spans == 0) + 1])
+    by_column = np.argsort(matrix.indices, kind="stable")
+    return Dual(
+        np.searchsorted(matrix.indices[by_column], np.arange(matrix.shape[1] + 1)),
+        place[row[by_column]],
+        matrix.data[by_column],
+        market.capacity[order],
+        first,
+        np.cumsum(np.arange(len(first)) - first + 1) - 1,
+        part_pools,
+        np.searchsorted(high[order], part_pools),
+    ), place

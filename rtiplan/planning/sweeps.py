@@ -15,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from estimation.arrays import Bools, Floats, Ints
+from estimation.arrays import Floats, Ints
 
 BARRED = -1e30
 """The reward of an action that is not allowed."""
 
-_NEGLIGIBLE = 1e-10
+_NEGLIGIBLE = 1e-8  # students
 
 
 class Chain(NamedTuple):
@@ -41,13 +41,19 @@ class Chain(NamedTuple):
     reach: Ints  # (moves,): how far from their middle those weights matter
 
 
-class Demand(NamedTuple):
-    """What each pool's students do at given prices."""
+class Scratch(NamedTuple):
+    """Room for one pool's sweeps, by point."""
 
-    value: Floats  # (pools,): net of the prices
-    entropy: Floats  # (pools,): of their choices
-    use: Floats  # (pools, resources)
-    curvature: Floats  # (pools, resources, resources): the value's Hessian in the prices
+    worth: Floats  # (points, actions): before the action's own price
+    policy: Floats  # (points, actions)
+    value: Floats
+    mass: Floats
+    future: Floats  # (resources, points): the expected use from each point on
+
+    @classmethod
+    def for_chain(cls, chain: Chain, resources: int = 0) -> "Scratch":
+        (worth, policy), points = np.empty((2, *chain.reward.shape)), len(chain.reward)
+        return cls(worth, policy, np.empty(points), np.empty(points), np.empty((resources, points)))
 
 
 @njit(cache=True, inline="always")
@@ -117,18 +123,12 @@ def _push(chain: Chain, move: int, arrived: Floats, padded: Floats, mass: Floats
 
 @njit(cache=True, fastmath=True, error_model="numpy")
 def _choose(
-    chain: Chain,
-    blocks: Ints,
-    prices: Floats,
-    temperature: float,
-    worth: Floats,
-    policy: Floats,
-    value: Floats,
+    chain: Chain, blocks: Ints, prices: Floats, temperature: float, scratch: Scratch
 ) -> None:
     """Fill in, last period first, each action's worth before its price, its chance, and values."""
     actions, reward, target = chain.move.shape[1], chain.reward, chain.target
     padded, later = np.empty(chain.nodes + chain.blur.shape[1]), np.empty(chain.nodes)
-    price = np.zeros(actions)
+    price, worth, policy, value = np.zeros(actions), scratch.worth, scratch.policy, scratch.value
     for block in blocks[::-1]:
         points = range(chain.point_start[block], chain.point_start[block + 1])
         for action in range(actions):
@@ -161,10 +161,11 @@ def _choose(
 
 
 @njit(cache=True, fastmath=True)
-def _flow(chain: Chain, blocks: Ints, policy: Floats, mass: Floats, use: Floats) -> float:
+def _flow(chain: Chain, blocks: Ints, scratch: Scratch, use: Floats) -> float:
     """Fill in the expected students at each point and in each resource. Return their reward."""
     actions, reward, target, total = chain.move.shape[1], chain.reward, chain.target, 0.0
     padded, arrived = np.empty(chain.nodes + chain.blur.shape[1]), np.zeros(chain.nodes)
+    policy, mass = scratch.policy, scratch.mass
     for block in blocks:
         for point in range(chain.point_start[block], chain.point_start[block + 1]):
             mass[point] = chain.period[block] == 0
@@ -191,13 +192,9 @@ def _flow(chain: Chain, blocks: Ints, policy: Floats, mass: Floats, use: Floats)
 
 
 @njit(cache=True, fastmath=True)
-def _covary(
-    chain: Chain, blocks: Ints, policy: Floats, mass: Floats, future: Floats, out: Floats
-) -> None:
-    """Add up the covariance, over each choice, of the resources that follow from it.
-
-    `future` (resources, points) is scratch for the expected use from each point on.
-    """
+def _covary(chain: Chain, blocks: Ints, scratch: Scratch, out: Floats) -> None:
+    """Add up the covariance, over each choice, of the resources that follow from it."""
+    policy, mass, future = scratch.policy, scratch.mass, scratch.future
     actions, resources, target = chain.move.shape[1], len(out), chain.target
     padded = np.empty(chain.nodes + chain.blur.shape[1])
     later, after = np.empty((actions, resources, chain.nodes)), np.zeros((actions, resources))
@@ -240,54 +237,55 @@ def _covary(
                             out[one, two] += scaled * (after[action, two] - after[other, two])
 
 
-@njit(cache=True)
-def _demand(chain: Chain, prices: Floats, temperature: Floats, active: Bools, out: Demand) -> None:
-    points, resources = len(chain.reward), prices.shape[1]
-    worth, policy = np.empty_like(chain.reward), np.empty_like(chain.reward)
-    value, mass, future = np.empty(points), np.empty(points), np.empty((resources, points))
-    for pool in range(len(prices)):
-        if not active[pool]:
-            continue
-        blocks, heat = _reachable(chain, pool), temperature[pool]
-        _choose(chain, blocks, prices[pool], heat, worth, policy, value)
-        net = _flow(chain, blocks, policy, mass, out.use[pool])
-        _covary(chain, blocks, policy, mass, future, out.curvature[pool])
-        first = chain.point_start[chain.pool_start[pool]]
-        for point in range(first, chain.point_start[chain.pool_start[pool + 1]]):
-            out.value[pool] += value[point]
-        for resource in range(resources):
-            net -= prices[pool, resource] * out.use[pool, resource]
-        out.entropy[pool] = max(out.value[pool] - net, 0.0) / heat
+@njit(cache=True, error_model="numpy")
+def demand(
+    chain: Chain,
+    pool: int,
+    prices: Floats,
+    temperature: float,
+    scratch: Scratch,
+    use: Floats,
+    covariance: Floats,
+) -> tuple[float, float]:
+    """Return a pool's value net of the prices, and the entropy of its students' choices.
 
-
-def demand(chain: Chain, prices: Floats, temperature: Floats, active: Bools) -> Demand:
-    """Return the demand of the `active` pools at their `prices` (pools, resources), or zeros."""
-    pools, resources = prices.shape
-    out = Demand(
-        np.zeros(pools),
-        np.zeros(pools),
-        np.zeros_like(prices),
-        np.zeros((*prices.shape, resources)),
-    )
-    _demand(chain, prices, temperature, active, out)
-    out.curvature[:] /= temperature[:, None, None]
-    return out
+    `use` is set to minus the value's gradient, and `covariance` to its Hessian times the temperature.
+    """
+    for one in range(len(use)):
+        use[one] = 0.0
+        for two in range(len(use)):
+            covariance[one, two] = 0.0
+    blocks, value = _reachable(chain, pool), 0.0
+    _choose(chain, blocks, prices, temperature, scratch)
+    net = _flow(chain, blocks, scratch, use)
+    _covary(chain, blocks, scratch, covariance)
+    first = chain.point_start[chain.pool_start[pool]]
+    for point in range(first, chain.point_start[chain.pool_start[pool + 1]]):
+        value += scratch.value[point]
+    for resource in range(len(use)):
+        net -= prices[resource] * use[resource]
+    return value, max(value - net, 0.0) / temperature
 
 
 @njit(cache=True)
 def _worths(
-    chain: Chain, prices: Floats, temperature: Floats, start: Ints, points: Ints, period: int
+    chain: Chain,
+    prices: Floats,
+    temperature: Floats,
+    start: Ints,
+    points: Ints,
+    period: int,
+    scratch: Scratch,
 ) -> Floats:
-    worth, policy = np.empty_like(chain.reward), np.empty_like(chain.reward)
-    value, out = np.empty(len(worth)), np.empty((len(points), worth.shape[1]))
+    out = np.empty((len(points), chain.move.shape[1]))
     for pool in range(len(prices)):
         blocks, past = _reachable(chain, pool), 0
         while chain.period[blocks[past]] < period:
             past += 1
-        _choose(chain, blocks[past:], prices[pool], temperature[pool], worth, policy, value)
+        _choose(chain, blocks[past:], prices[pool], temperature[pool], scratch)
         for query in range(start[pool], start[pool + 1]):
-            for action in range(worth.shape[1]):
-                out[query, action] = worth[points[query], action]
+            for action in range(out.shape[1]):
+                out[query, action] = scratch.worth[points[query], action]
     return out
 
 
@@ -298,7 +296,9 @@ def worths(
     order = np.argsort(pool, kind="stable")
     start = np.searchsorted(pool[order], np.arange(len(prices) + 1))
     out = np.empty((len(points), chain.move.shape[1]))
-    out[order] = _worths(chain, prices, temperature, start, points[order], period)
+    out[order] = _worths(
+        chain, prices, temperature, start, points[order], period, Scratch.for_chain(chain)
+    )
     return out
 
 
