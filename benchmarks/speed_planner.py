@@ -2,8 +2,8 @@
 
     python benchmarks/speed_planner.py
 
-Districts have schools of 500 in six grades, and three tests a student, on days that differ. One test
-in ten is missed. Every plan's time includes its bound and its simulated gain.
+Districts have schools of 500 in six grades, and three tests a student, on days that differ. One
+test in ten is missed. Every plan's time includes its bound and its simulated gain.
 """
 
 import subprocess

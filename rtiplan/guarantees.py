@@ -36,6 +36,8 @@ def fixed_tiers(
     locked: Iterable[Any] | Mapping[Any, int], excluded: Iterable[Any], students: pd.Series
 ) -> Ints:
     """Return the tier that each student is fixed in all year, or 0."""
+    if isinstance(locked, pd.Series) and locked.index.name == "student":
+        locked = locked.to_dict()
     tiers = np.zeros(len(students), dtype=np.int64)
     rows = _rows_of(locked, students, "locked")
     wanted = list(locked.values()) if isinstance(locked, Mapping) else [2] * len(rows)

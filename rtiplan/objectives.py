@@ -69,7 +69,9 @@ def _expected_utility(realised: Utility, forecast: Forecast, benchmark: Floats) 
     return np.concatenate(parts)
 
 
-SHORTFALL = Objective("shortfall", "points of shortfall", _realised_shortfall, _expected_shortfall)
+SHORTFALL = Objective(
+    "shortfall", "points toward the benchmark", _realised_shortfall, _expected_shortfall
+)
 PROFICIENCY = Objective(
     "proficiency", "students at the benchmark", _realised_proficiency, Forecast.chance_of
 )

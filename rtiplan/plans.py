@@ -52,8 +52,9 @@ class Plan:
     @property
     def gap(self) -> float:
         """The share of the bound by which the plan may fall short of the best possible."""
-        missed = self.bound - self.gain
-        return missed / max(abs(self.bound), abs(self.gain)) if missed > 1e-9 else 0.0
+        decision, missed = self._decision, self.bound - self.gain
+        noise = 1e-12 if decision.is_a_ranking else decision.tolerance * decision.process.unit
+        return missed / max(abs(self.bound), abs(self.gain)) if missed > noise else 0.0
 
     @property
     def objective(self) -> Objective:

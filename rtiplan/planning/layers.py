@@ -12,10 +12,12 @@ import numpy as np
 
 from estimation import kalman
 from estimation.arrays import Floats, Ints, group_ids, group_means
+from estimation.errors import RtiplanError
 from estimation.forecast import Forecast
 from rtiplan.planning.outlook import dose_effect, moved, stretching
 from rtiplan.planning.problem import Problem, commitments
 
+_MOST_NUMBERS = 10**8
 _VARIANCE_RATIO = 1.35  # between neighbouring layers
 _LIFT_STEP = 0.5  # in SDs of students' own effects
 _TAIL = 4.5  # SDs above the benchmark, past which a seat adds nothing
@@ -90,6 +92,8 @@ class Cohort:
             covariance, tested, revealed = self._test(covariance, period)
             response, logged = _log(response, problem, scatter * _LIFT_STEP)
             duties, kept = _keep(duties, problem, period)
+            width = len(covariance) * len(response) * len(duties)
+            check_size(problem.actions * index.shape[1] * width * problem.periods)
             moves = (
                 tested[:, index[0], :, None, None]
                 * logged[:, index[1], None, :, None]
@@ -183,6 +187,15 @@ class Cohort:
         shared = opening + model.slope_std**2 * age
         variance = 1 + age * (opening + shared + model.var_innov)
         return np.maximum(1 + self.remaining[period] * shared / np.maximum(variance, 1e-9), 0.1)
+
+
+def check_size(numbers: int) -> None:
+    """Refuse a chain that would take gigabytes."""
+    if numbers > _MOST_NUMBERS:
+        raise RtiplanError(
+            "This many decisions, with stays, monitoring or mastery logs, are too much to plan at "
+            "once. List fewer of the later decisions."
+        )
 
 
 def _ladder(values: Floats, ratio: float) -> tuple[Floats, Floats]:

@@ -18,7 +18,7 @@ _MOST_STEPS, _MOST_PIVOTS = 300, 6
 
 
 class Dual(NamedTuple):
-    """The market by columns. A *part* is a run of pools and rows that shares nothing with the rest."""
+    """The market by columns. A *part* is a run of pools and rows that shares no limit."""
 
     column_start: Ints  # (pools * resources + 1,)
     row: Ints  # (entries,)

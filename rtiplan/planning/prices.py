@@ -23,7 +23,7 @@ class Market(NamedTuple):
     capacity: Floats
     pools: int
 
-    def by_seat(self, rows: Floats) -> Floats:
+    def by_seat(self, rows: np.ndarray) -> Floats:
         """Return what a seat costs (pools, resources) at these prices of the rows."""
         return (rows @ self.matrix).reshape(self.pools, -1)
 
@@ -71,7 +71,8 @@ def find_prices(
     resources = market.matrix.shape[1] // market.pools
     found, spare = (
         Point(
-            *np.empty((2, len(place))),
+            np.empty(len(place)),
+            np.empty(len(place)),
             np.empty(dual.diagonal[-1] + 1),
             np.empty((market.pools, resources)),
         )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimation.arrays import Floats, Ints, group_ids, group_rows, starts
-from rtiplan.planning.layers import Cohort
+from rtiplan.planning.layers import Cohort, check_size
 from rtiplan.planning.problem import Problem, commitments
 from rtiplan.planning.sweeps import BARRED, Chain
 
@@ -47,6 +47,8 @@ def build_process(problem: Problem) -> Process:
         ]
     wanted = [int((cohort.high - cohort.low) / cohort.step) + 2 for cohort in cohorts]
     nodes = min(max([_FEWEST_NODES, *wanted]), _MOST_NODES)
+    layer_count = sum(len(layers.lift) for cohort in cohorts for layers in cohort.layers[1:])
+    check_size(layer_count * nodes * (problem.periods + 10) * (problem.actions - 1))
 
     # Move 0 leads nowhere, and serves the last period.
     moves = [_Moves(np.zeros(1, dtype=np.int64), np.empty(0, np.int64), np.empty(0), np.zeros(1))]

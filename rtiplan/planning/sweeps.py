@@ -249,7 +249,7 @@ def demand(
 ) -> tuple[float, float]:
     """Return a pool's value net of the prices, and the entropy of its students' choices.
 
-    `use` is set to minus the value's gradient, and `covariance` to its Hessian times the temperature.
+    `use` becomes minus the value's gradient, and `covariance` its Hessian times the temperature.
     """
     for one in range(len(use)):
         use[one] = 0.0
