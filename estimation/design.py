@@ -76,7 +76,7 @@ class Columns:
         self.design, self.spread, plain = design, calibration.spread, calibration.series
         history, first = design.history, plain.first
         dynamics = calibration.model.dynamics._replace(slope_mu=0.0)
-        self.before = kalman.run_filter(plain, dynamics)[0]
+        self.before, after = kalman.run_filter(plain, dynamics)
         size = np.bincount(design.cell)[design.cell]
         scatter = self._scatter(plain, size)
         normal = misfit.chance_normal(*(scatter[rows & (size > 1)] for rows in (first, ~first)))
@@ -84,10 +84,12 @@ class Columns:
         outlying = _OUTLYING / max(1 - normal, 1e-9)
         rated = ~np.isnan(design.instrument.rating)
         self.log_prior = misfit.log_prior(0.0 if rated.any() else normal)  # the model has no rating
-        self.series = series = plain._replace(
-            noise=kalman.discount_outliers(plain, dynamics, outlying)
-        )
-        self.before, after = kalman.run_filter(series, dynamics)
+        self.series = series = plain
+        if outlying < np.abs(scatter).max():
+            noise = kalman.discount_outliers(plain, dynamics, outlying)
+            self.series = series = plain._replace(noise=noise)
+            self.before, after = kalman.run_filter(series, dynamics)
+            scatter = self._scatter(plain, size)
         self.belief, self.hidden = after[:, 0].copy(), after[:, 2].copy()
         forecast = self.before[:, 0]
         self._forecast = forecast / (forecast[~first].std() or 1.0)
@@ -103,7 +105,7 @@ class Columns:
         self._doses = total - previous(total, first)
         self._typical_year = float(np.mean((series.gap / self.spread)[~first]))
 
-        scatter, variance = self._scatter(plain, size), self.before[:, 2] + plain.noise
+        variance = self.before[:, 2] + plain.noise
         compared = ~first & ((size > 1) | (size[~first] == 1).all())
         relative = _relative_size(scatter, self._forecast, compared)
         self.weight = ~first / (variance * relative**2)

@@ -118,15 +118,17 @@ def estimate_given_cuts(records: Records, cuts: Cuts, seed: int) -> Effect:
     # The model is fitted to scores less the effect, and the effect is read from its forecasts.
     calibration = calibrator.fit(np.zeros(2))
     route, contrast = _choose_route(Regression(design, calibration), calibration, cuts)
-    removed = 0.0
-    for passes in range(_MAX_PASSES):
-        # Steps shrink, because the rule's own response to the effect makes full ones overshoot.
-        removed += (contrast.overall_mean - removed) / (1 + passes / 2)
+    removed, left, stiffness = 0.0, contrast.overall_mean, 1.0
+    for passes in range(1, _MAX_PASSES):
+        removed += (step := left / stiffness)
         calibration = calibrator.fit(np.array([removed, contrast.tier3]))
         regression = Regression(design, calibration)
         contrast = _widened(regression, route) or contrast
-        if (contrast.overall_mean - removed) ** 2 < contrast.overall_variance / 16:
+        left, was = contrast.overall_mean - removed, left
+        if left**2 < contrast.overall_variance / 16:
             break
+        # The secant's steps, kept short where the rule's jumps would make them swing.
+        stiffness = float(np.clip((was - left) / step, passes / 2, 4 + passes))
     else:
         raise NotEstimableError(
             "The estimate did not settle, so the records say too little about the effect. "

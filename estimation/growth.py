@@ -150,11 +150,6 @@ class GrowthModel:
         std = np.hypot(norms.spread * np.sqrt(beliefs[:, 2]), doubt)
         return Forecast(self.true_score(beliefs[:, 0], age, norms), std, self.scale)
 
-    def supported(self, forecast: Forecast, dose: float | Floats) -> Forecast:
-        """Add `dose` years of Tier 2 to a forecast."""
-        units = self.obs_slope * dose
-        return forecast.shifted(self.treat_eff * units, self.treat_std * units)
-
     def forecast(
         self, records: Records, time: float | str | date, dose: float = 0.0, level: float = 0.8
     ) -> pd.DataFrame:
