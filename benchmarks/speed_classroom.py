@@ -9,6 +9,7 @@ from collections.abc import Callable
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers.vector import TransformObservation
 
 import rtiplan as rp
 from rtiplan.classroom import SCENARIOS
@@ -58,6 +59,12 @@ def main() -> None:
     print(f"One step of {CLASSROOMS:,} classrooms of {STUDENTS}")
     report("NumPy's two normal numbers a student", normals)
     report("native vector", vector_step(gymnasium.make_vec(ID, CLASSROOMS)))
+    kept: list[object] = []
+    hoarding = TransformObservation(
+        gymnasium.make_vec(ID, CLASSROOMS), lambda o: kept.append(o) or o
+    )
+    report("native vector, keeping every observation", vector_step(hoarding, years=2))
+    kept.clear()
     same_step = gymnasium.make_vec(ID, CLASSROOMS, autoreset_mode=AutoresetMode.SAME_STEP)
     report("native vector, same-step autoreset", vector_step(same_step))
     believing = rp.VectorBeliefObservation(gymnasium.make_vec(ID, CLASSROOMS))

@@ -75,7 +75,9 @@ def test_a_subgroup_has_its_share_and_gap():
 def test_seeds_share_no_episodes_and_the_workers_change_nothing(result):
     assert not set(result.seeds) & set(rp.evaluate("almond", POLICIES["none"], 100, 1).seeds)
     env = gymnasium.make("rtiplan/Classroom-v0", reward="gain")
+    env.reset(seed=0)
     assert rp.evaluate(env, POLICIES, 100, workers=2).table.equals(result.table)
+    assert env.step(np.ones(25))[0]["step"] == 1
 
 
 def test_a_twin_shows_how_often_support_does_harm():

@@ -20,7 +20,7 @@ from torch import nn
 
 import rtiplan as rp
 
-STEPS, EPISODES, WIDTH = 500_000, 1000, 32
+STEPS, EPISODES, WIDTH = 1_000_000, 1000, 32
 
 
 class StudentRows(BaseFeaturesExtractor):

@@ -1,5 +1,6 @@
 """Comparing policies on common random numbers."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -259,7 +260,7 @@ def _run(play: Callable, seeds: list[int], workers: Workers) -> tuple[Floats, Fl
     each = max(time.perf_counter() - start, 1e-5)
     if workers is None and each * len(seeds) < _WORTH_WORKERS:
         workers = 1
-    size = math.ceil(_TASK_SECONDS / each)
+    size = math.ceil(min(_TASK_SECONDS / each, len(seeds) / 2))
     tasks = [seeds[first : first + size] for first in range(2, len(seeds), size)]
     parts += run_tasks(play, tasks, workers, "Episodes")
     traits, outcomes = zip(*(episode for part in parts for episode in part), strict=True)
@@ -268,12 +269,15 @@ def _run(play: Callable, seeds: list[int], workers: Workers) -> tuple[Floats, Fl
 
 def _play(env: gymnasium.Env, policies: list[Policy], seeds: list[int]) -> list[tuple]:
     """Return each episode's traits (traits, students) and outcomes (policies, measures, ...)."""
+    # The caller's classroom may be in mid-year, and threads must not share one.
+    scenario = classroom_of(env).scenario
+    env = copy.deepcopy(env, {id(fixed): fixed for fixed in (scenario, scenario.course)})
     episodes = []
     for seed in seeds:
         outcomes = []
         for policy in policies:
             year = rollout(env, policy, seed)
-            scenario, truth, tiers = year.scenario, year.truth, tiers_of(year.observation)
+            truth, tiers = year.truth, tiers_of(year.observation)
             if not truth:
                 raise RtiplanError("A wrapper ended the year early, so it has no outcome.")
             years = np.diff(scenario.schedule) @ np.array([tiers == 2, tiers == 3])
