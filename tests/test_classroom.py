@@ -122,7 +122,7 @@ def test_placements_can_be_given_directly():
         with pytest.raises(rp.RtiplanError, match=message):
             env.action_for(tiers)
     with pytest.raises(rp.RtiplanError, match="action_for"):
-        env.step([2, 1, 1, 1])
+        env.step([1.0, 2.0, 1.0, 1.0])
 
 
 @pytest.mark.parametrize(

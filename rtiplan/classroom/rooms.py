@@ -163,7 +163,7 @@ class Rooms:
         if given.shape != shape or given.dtype.kind not in "biuf" or not np.isfinite(given).all():
             each = f" for each of {shape[0]} classrooms" if len(shape) > 1 else ""
             raise RtiplanError(f"An action is {shape[-1]} finite numbers, one a student{each}.")
-        if given.dtype.kind in "iu" and given.min() >= 1 and 1 < given.max() <= 3:
+        if given.flat[0] >= 1 and given.max() > 1 and np.isin(given, (1, 2, 3)).all():
             raise RtiplanError(
                 "An action holds priorities from -1 to 1, and this one looks like tiers. "
                 "Step with env.unwrapped.action_for(tiers)."
