@@ -146,7 +146,7 @@ class Regression:
         rows = np.flatnonzero(~self._design.history.first)
         cell, gap = self._design.cell[rows], self._calibration.series.gap[rows]
         dose = self._design.history.dose[rows, 0]
-        belief, hidden = self._columns.belief[rows - 1], self._columns.hidden[rows - 1]
+        belief, hidden = self._columns.residuals.after[rows - 1][:, [0, 2]].T
         share, belief = (
             values - group_means(values, cell)[cell] for values in (dose / gap.mean(), belief)
         )

@@ -15,11 +15,11 @@ class Within:
 
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
-        window, cell = columns.design.window, columns.design.cell
-        mass = np.bincount(cell, columns.weight)
+        window, cell, weight = columns.design.window, columns.design.cell, columns.residuals.weight
+        mass = np.bincount(cell, weight)
         grams, sums = np.zeros((window.max() + 1, WIDTH, WIDTH)), np.zeros((len(mass), WIDTH))
         for rows, block in columns.blocks():
-            _accumulate(block, columns.weight[rows], window[rows], cell[rows], grams, sums)
+            _accumulate(block, weight[rows], window[rows], cell[rows], grams, sums)
         self.total = np.einsum("wii->i", grams)
         home = np.empty(len(mass), dtype=np.int64)
         home[cell] = window
@@ -31,17 +31,17 @@ class Within:
         inverse = directions / np.where(real, sizes, np.inf)[:, None] @ directions.mT
         self._slopes = inverse @ grams[:, POOLED:, :POOLED]
         self.gram = (grams[:, :POOLED, :POOLED] - grams[:, :POOLED, POOLED:] @ self._slopes).sum(0)
-        self.rows = int(np.count_nonzero(columns.weight))
+        self.rows = int(np.count_nonzero(weight))
         self.freedom = self.rows - int(np.count_nonzero(mass) + real.sum())
 
     def combine(self, weights: Floats) -> list[Floats]:
         """Return the weighted rows of each combination (POOLED, k) of the pooled columns."""
-        columns, slopes = self._columns, self._slopes @ weights
-        out = np.empty((len(columns.weight), weights.shape[1]))
+        columns, slopes, residuals = self._columns, self._slopes @ weights, self._columns.residuals
+        out = np.empty((len(residuals.weight), weights.shape[1]))
         for rows, block in columns.blocks():
             own = np.einsum("ri,rik->rk", block[:, POOLED:], slopes[columns.design.window[rows]])
             out[rows] = block[:, :POOLED] @ weights - own
-        return [columns.centred(values) * np.sqrt(columns.weight) for values in out.T]
+        return [residuals.centred(values) * np.sqrt(residuals.weight) for values in out.T]
 
 
 @njit(cache=True)
