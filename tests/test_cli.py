@@ -34,6 +34,8 @@ def analyze(tmp_path):
         assert result.exit_code == 0, result.output
         report, roster, result = outputs(tmp_path / "out")
         assert report.count("calculation failed") == failures
+        helps = (result["effect"]["lower"] or 0) > 0
+        assert ("<h1>Tier 2 raised scores" in report) == helps != ("seats go by need" in report)
         return report, roster, result
 
     return analyze_table

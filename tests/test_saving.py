@@ -2,12 +2,16 @@ import io
 import json
 import pickle
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import rtiplan as rp
+
+# Files that version 1 wrote. Never write them again: later releases must read them as they are.
+SAMPLES = Path(__file__).parent / "fits"
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +55,28 @@ def test_a_model_comes_back_equal(tmp_path):
     model = rp.GrowthModel(obs_mean=0.1, tier3_eff=1 / 3, scale=rp.ScoreScale([0, 1, 2], [0, 2, 3]))
     rp.save(model, tmp_path / "model.npz")
     assert rp.load(tmp_path / "model.npz") == model
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "mean", "forecasts"),
+    [
+        ("effect_v1.npz", "effect", 0.844912, [102.2171, 131.5311]),
+        ("growth_fit_v1.npz", "treat_eff", 0.044772, [100.6489, 131.8943]),
+    ],
+)
+def test_version_1_still_forecasts_as_it_did(name, variable, mean, forecasts):
+    fit = rp.load(SAMPLES / name)
+    assert float(fit.posterior[variable].mean()) == pytest.approx(mean, abs=1e-6)
+    scores = {"student": list("aabb"), "time": [0, 0.3] * 2, "score": [70, 85, 110, 115]}
+    records = rp.read_records(pd.DataFrame(scores).assign(tier=[2, 2, 1, 1]))
+    forecast = fit.model.forecast(records, 1.0, dose=0.5)
+    assert forecast["mean"].tolist() == pytest.approx(forecasts, abs=1e-3)
+
+
+def test_version_1_still_predicts_a_trials_effect():
+    log = pd.DataFrame({"student": "a", "item": ["q1", "q2"], "response": 1})
+    predicted = rp.load(SAMPLES / "effect_predictor_v1.npz").predict(log)
+    assert predicted.effect.item() == pytest.approx(0.1186, abs=1e-3)
 
 
 def test_the_file_opens_without_rtiplan(effect, saved):
