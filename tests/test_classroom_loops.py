@@ -51,6 +51,15 @@ def test_fit_growth_recovers_the_model_and_its_twin_draws_from_the_posterior(nam
     assert len({model.obs_rel for model in twin.draws}) > 100
 
 
+@pytest.mark.parametrize(
+    ("policy", "identified"),
+    [(rp.RandomPolicy(), True), (rp.RandomPolicy(once=True), True), (rp.OverridePolicy(), False)],
+)
+def test_the_audit_of_a_rollout_agrees_with_what_the_policy_reads(policy, identified):
+    records = rp.read_records(rp.rollout(rp.ClassroomEnv(500, 100), policy).scores)
+    assert rp.audit(records).verdict.identified == rp.identify(policy).identified == identified
+
+
 def test_a_twin_grows_by_the_episodes_draw():
     env = rp.ClassroomEnv(2, 2, fit=rp.GrowthModel(treat_std=0.3), reveal=True)
     for seed in range(3):

@@ -58,6 +58,9 @@ class Rollout:
             columns["window"] = np.broadcast_to(window, before.shape)
         if "group" in self.observation:
             columns["group"] = group_labels(np.pad(self.observation["group"], ((0, 1), (0, 0))))
+        if self._by_lot:
+            drawn = scenario.decisions[:1] if Reads.PLACEMENT in self.reads else scenario.decisions
+            columns["lottery"] = np.where(np.isin(tests, drawn)[:, None], np.sign(tier - 1), np.nan)
         # A row stands for a test that was due, or else only for a change of tier.
         due = screened | (bool(scenario.monitoring) & (before > 1))
         kept = (due | (abs(tier - before) > 0)) & (tests[:, None] <= step)
@@ -66,6 +69,10 @@ class Rollout:
     @property
     def _scores(self) -> Floats:
         return np.where(self.observation["observed"], self.observation["scores"], np.nan)
+
+    @property
+    def _by_lot(self) -> bool:
+        return Reads.LOTTERY in self.reads and self.reads <= {Reads.LOTTERY, Reads.PLACEMENT}
 
     def trial(self, readiness_corr: float = 0.7) -> Trial:
         """Return a year that was randomised once, with mastery logs, as a trial for `fit_lps`.
@@ -77,8 +84,7 @@ class Rollout:
         scenario, seated = self.scenario, self.observation["seated"]
         if not scenario.sections:
             raise RtiplanError("A trial needs logs: use scenario='mastery_logs', or sections=.")
-        by_lot = Reads.LOTTERY in self.reads and self.reads <= {Reads.LOTTERY, Reads.PLACEMENT}
-        if not by_lot or (tiers_of(self.observation) != 1 + seated[0]).any():
+        if not self._by_lot or (tiers_of(self.observation) != 1 + seated[0]).any():
             raise RtiplanError(
                 "A trial gives out Tier 2 by lot, once, and keeps to it. Roll out "
                 "RandomPolicy(once=True), with money to last the year."
