@@ -4,11 +4,12 @@ import numpy as np
 from scipy import sparse
 
 from estimation.almond import lanes
-from estimation.almond.density import Density
+from estimation.almond.density import SLOPE_SD, TILT, Density
 from estimation.almond.panel import Panel
 from estimation.almond.variant import Variant
 from estimation.arrays import Floats
 
+_NUDGE = 1e-5
 _STEP = 0.05  # of a group's effect. Without overrides the log likelihood is exactly quadratic.
 
 
@@ -29,28 +30,30 @@ class GroupedDensity(Density):
         self._pairs = sparse.triu(roll.T @ roll, 1).nonzero()  # groups that share a student
 
     def expand_about(self, point: Floats) -> None:
-        """Find the likelihood's curvature in the effects, and its slope near this point."""
+        """Find the likelihood's slope and curvature in the effects, and how the point sways them."""
         size, (left, right) = len(self.panel.groups), self._pairs
-        nudges = 1e-6 * np.eye(len(point) + 1, len(point), -1)
-        each = sparse.eye_array(size + 1, size, k=-1, format="csr")
-        rises = np.array([self._probe(point + nudge, each) for nudge in nudges])
-        base, up = rises[0, 0], rises[0, 1:]
-        curvature = np.diag(2 * base - up - self._probe(point, -each[1:]))
+        nudged = point + _NUDGE * np.eye(len(point) + 1, len(point), -1)
+        each = sparse.eye_array(size, format="csr")
+        steps = sparse.vstack([sparse.csr_array((1, size)), each, -each], format="csr")
+        heights = np.array([self._probe(near, steps) for near in nudged])
+        up, down = np.split(heights[:, 1:] - heights[:, :1], 2, axis=1)
+        curvature = np.diag(-(up + down)[0])
         if len(left):
-            both = self._probe(point, each[left + 1] + each[right + 1])
-            curvature[left, right] = curvature[right, left] = up[left] + up[right] - both - base
-        # Forward differences hold half of the curvature, which barely changes over a nudge.
-        slopes = (rises[:, 1:] - rises[:, :1] + curvature.diagonal() / 2) / _STEP
+            both = self._probe(point, each[left] + each[right]) - heights[0, 0]
+            curvature[left, right] = curvature[right, left] = up[0, left] + up[0, right] - both
         precisions, self._axes = np.linalg.eigh(curvature / _STEP**2)
-        self._precisions, self._point = np.maximum(precisions, 0)[:, None], point
-        self._slope = self._axes.T @ slopes[:1].T
-        self._sway = self._axes.T @ (slopes[1:] - slopes[0]).T / 1e-6
+        self._precisions = np.maximum(precisions, 0)[:, None]
+        # A column for the slope along each axis, and one for the log of the curvature's size.
+        trace = np.abs((up + down).sum(axis=1))
+        local = np.column_stack([(up - down) / (2 * _STEP) @ self._axes, np.log(trace / trace[0])])
+        self._origin, self._local = _moments(nudged[:1]), local[0]
+        self._sway = np.linalg.solve(_moments(nudged[1:]) - self._origin, local[1:] - local[0])
 
     def effects(self, points: Floats, level_var: Floats) -> tuple[Floats, Floats]:
         """Return effects (groups, points), and the log of their prior over their proposal."""
         variance = points[:, self.names.index("group_std")] ** 2 * level_var
-        gain = 1 + self._precisions * variance
-        slope = self._slope + self._sway @ (points - self._point).T
+        local = (self._local + (_moments(points) - self._origin) @ self._sway).T
+        slope, gain = local[:-1], 1 + self._precisions * np.exp(local[-1]) * variance
         luck = self.rng.standard_normal(gain.shape) if self.rng else np.zeros(gain.shape)
         standard = slope * np.sqrt(variance) / gain + luck / np.sqrt(gain)
         log_ratio = 0.5 * (luck**2 - standard**2 - np.log(gain)).sum(axis=0)
@@ -69,3 +72,10 @@ class GroupedDensity(Density):
             settings.group[1:] = effects.T
             out.append(lanes.log_likelihoods(self.panel, self.decisions, settings))
         return np.concatenate(out)
+
+
+def _moments(points: Floats) -> Floats:
+    """Swap in the slopes' variance and covariance, in which the likelihood is nearly linear."""
+    moments = points.copy()
+    moments[:, [SLOPE_SD, TILT]] *= points[:, [SLOPE_SD]]
+    return moments

@@ -16,6 +16,7 @@ from estimation.errors import RtiplanError
 from estimation.posterior import CHAINS
 
 _SHARPEST_TEACHER = 0.05
+_STOCK = ("anchor_mean", "obs_slope", "treat_eff", "tier3_eff")  # no news in a changed program
 
 
 def check_for_stan(variant: Variant) -> None:
@@ -49,10 +50,10 @@ def sample_in_stan(
         adapt_delta=0.9,
         advice=advice,
         metric="diag_e" if variant.judged else "dense_e",
-        monitor=list(named),
+        monitor=None if program else list(named),
     )
     if program:  # a changed program may have parameters of its own
-        named |= {name: v for name, v in draws.items() if v.ndim == 2 and name != "anchor_mean"}
+        named |= {name: v for name, v in draws.items() if v.ndim == 2 and name not in _STOCK}
     return {name: draws[name] for name in named}
 
 
