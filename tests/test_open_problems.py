@@ -1,5 +1,6 @@
 """Recovery under each of the problems that Almond leaves open, and the published growth table."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from test_fit_growth import MODEL, THREE, assert_recovered
 import rtiplan as rp
 from estimation.almond.mode import find_mode
 from estimation.almond.panel import build_panel
+from estimation.almond.placements import Placements
 from estimation.almond.variant import Variant
 from estimation.simulation import score_quantile
 
@@ -165,6 +167,20 @@ def test_schools_that_mix_policies_with_cuts_that_nobody_recorded(schools, size)
     truth = [score_quantile(MODEL, *site) for site in zip(time, shares[school], strict=True)]
     assert (abs(fit.cuts.cut - truth) < 2.5 * fit.cuts.cut_std).mean() > 0.9
     assert np.corrcoef(fit.cuts.override, rates[school])[0, 1] > 0.8
+
+
+def test_cuts_that_hop_between_two_gaps_settle(monkeypatch):
+    decide, rounds = Placements.decide, itertools.count()
+
+    def hopping(self, *arguments, **options):
+        return decide(self, *arguments, **options)[0], 0.3 + 0.05 * (next(rounds) % 2)
+
+    monkeypatch.setattr(Placements, "decide", hopping)
+    records = rp.read_records(MODEL.simulate(300, THREE, POLICIES["override"]).scores)
+    assert_recovered(rp.fit_growth(records, "override"), override=0.5)
+    monkeypatch.setattr(Placements, "decide", lambda *a, **k: (decide(*a, **k)[0], 1.0))
+    with pytest.raises(rp.ConvergenceError, match="did not settle"):
+        rp.fit_growth(records, "override")
 
 
 @pytest.mark.parametrize("override", [0, 0.5])

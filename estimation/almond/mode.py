@@ -59,7 +59,8 @@ def ascend(density: Density, start: Floats, tolerance: float = 0.01) -> Mode:
 def _settle_cuts(density: Density, point: Floats, placements: Placements) -> Mode:
     """Alternate between the cuts and the parameters until neither moves."""
     watched = [index for index, name in enumerate(density.names) if name in _WATCHED]
-    for _ in range(_MAX_ROUNDS):
+    # A cut can hop between two gaps for ever, so late rounds allow a step of up to half an SD.
+    for allowed in np.linspace(0.15, 0.5, _MAX_ROUNDS):
         settings, named = density.unpack(point[None])
         mean, variance = lanes.beliefs(density.panel, density.decisions, settings)
         density.decisions, moved = placements.decide(
@@ -77,7 +78,7 @@ def _settle_cuts(density: Density, point: Floats, placements: Placements) -> Mod
                 "were random, and otherwise estimate_effect."
             )
         strides = np.abs(step) / np.sqrt(mode.peak.covariance.diagonal())
-        if moved < 0.2 and strides[watched].max() < 0.15:
+        if max(moved, strides[watched].max()) < allowed:
             return mode
     raise ConvergenceError(
         "The cuts did not settle, so the placements follow no cut score closely enough for the "
