@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from estimation.arrays import Floats
 from estimation.errors import ConvergenceError
@@ -33,6 +32,8 @@ class Diagnosis(NamedTuple):
 
 def diagnose(draws: Mapping[str, Floats]) -> Diagnosis:
     """Diagnose draws shaped (chain, draw, ...). An element that is constant counts as fixed."""
+    from arviz_stats.base import array_stats  # slow to load, and `analyze` never needs it
+
     rhat, sizes = 0.0, {}
     for name, values in draws.items():
         elements = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)

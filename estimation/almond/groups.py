@@ -30,7 +30,7 @@ class GroupedDensity(Density):
         self._pairs = sparse.triu(roll.T @ roll, 1).nonzero()  # groups that share a student
 
     def expand_about(self, point: Floats) -> None:
-        """Find the likelihood's slope and curvature in the effects, and how the point sways them."""
+        """Find the likelihood's slope and curvature in the effects, and what sways them."""
         size, (left, right) = len(self.panel.groups), self._pairs
         nudged = point + _NUDGE * np.eye(len(point) + 1, len(point), -1)
         each = sparse.eye_array(size, format="csr")
