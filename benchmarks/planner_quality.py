@@ -75,7 +75,7 @@ def ratio(top, bottom, scale=1, decimals=2):
 
 
 if __name__ == "__main__":
-    years = int(sys.argv[1]) if len(sys.argv) > 1 else 300
+    years = int(sys.argv[1]) if len(sys.argv) > 1 else 250
     workers = int(sys.argv[2]) if len(sys.argv) > 2 else None
     print(
         "| scenario | objective | % of bound, on beliefs | one-step | % of bound, realised | "

@@ -20,6 +20,7 @@ from rtiplan.planning.problem import Problem, commitments
 _MOST_NUMBERS = 10**8
 _VARIANCE_RATIO = 1.35  # between neighbouring layers
 _LIFT_STEP = 0.5  # in SDs of students' own effects
+_UNABSORBED = 0.25  # years of past doses whose effect the tests have yet to show
 _TAIL = 4.5  # SDs above the benchmark, past which a seat adds nothing
 
 
@@ -32,8 +33,14 @@ class Layers(NamedTuple):
     lift_variance: Floats
     action: Ints
     held: Ints
+    exposure: Floats  # scaled units that past doses add to the forecast, for a unit of lift
     moves: Floats  # (distinct actions, layers, next layers): chances. One if all actions agree.
     revealed: Floats  # (distinct actions, layers): the variance by which tests move the forecast
+
+    @property
+    def offset(self) -> Floats:
+        """How far the forecast lies above the grid. So news about the lift moves the forecast."""
+        return self.exposure * self.lift
 
 
 class Cohort:
@@ -84,7 +91,16 @@ class Cohort:
         for period in range(problem.periods):
             variance = self.spread**2 * self._variance(covariance, period) + self.lasting
             (lifts, variances), (action, held) = response[index[1]].T, duties[index[2]].T
-            state = (variance[index[0]], covariance[index[0]], lifts, variances, action, held)
+            exposure = self._exposure(variances, lift_variance.max(), period)
+            state = (
+                variance[index[0]],
+                covariance[index[0]],
+                lifts,
+                variances,
+                action,
+                held,
+                exposure,
+            )
             if period == problem.periods - 1:
                 nowhere = np.zeros((1, index.shape[1], 0))
                 layers.append(Layers(*state, nowhere, nowhere.sum(axis=2)))
@@ -105,6 +121,22 @@ class Cohort:
             layers.append(Layers(*state, moves, revealed))
             index = reached
         return kind, layers
+
+    def _exposure(self, variance: Floats, unseen: float, period: int) -> Floats:
+        """Tell the dose so far from how much the logs have shrunk the lift's variance."""
+        year = self.problem.year
+        if not (year.information and unseen):
+            return np.zeros(len(variance))
+        periods = (1 / np.maximum(variance, 1e-9 * unseen) - 1 / unseen) / year.information
+        longest = year.times[period] - year.times[0] + _UNABSORBED
+        return self.model.obs_slope * np.clip(periods * year.lengths.mean(), 0, longest)
+
+    def next_offset(self, period: int) -> Floats:
+        """Return the expected offset (layers, distinct actions) after a period."""
+        moves = self.layers[period].moves
+        if period == self.problem.periods - 1:
+            return moves.sum(axis=2).T
+        return (moves @ self.layers[period + 1].offset).T
 
     def _test(self, covariance: Floats, period: int) -> tuple[Floats, Floats, Floats]:
         """Return the next covariances, the chances of reaching them, and the variance revealed."""
@@ -154,19 +186,21 @@ class Cohort:
         return np.linspace(self.low, self.high, nodes)
 
     def outcomes(self, nodes: int) -> tuple[Floats, Floats]:
-        """Return the reward and the new forecast (later layers * nodes, actions)."""
+        """Return the reward and the place on the next grid (later layers * nodes, actions)."""
         problem, model, grid = self.problem, self.model, self.grid(nodes)
         counts = [len(layers.lift) for layers in self.layers[1:]]
         period = np.repeat(np.arange(1, problem.periods), counts)
-        variance, covariance, lift, lift_variance, action, held = map(
-            np.concatenate, zip(*(layers[:6] for layers in self.layers[1:]), strict=True)
+        variance, covariance, lift, lift_variance, action, held, exposure = map(
+            np.concatenate, zip(*(layers[:7] for layers in self.layers[1:]), strict=True)
         )
         years, remaining = problem.year.lengths[period], self.remaining[period]
-        level = (grid - self.average) / self.spread / self._persistence(period)[:, None]
+        centre = grid + (exposure * lift)[:, None]
+        level = (centre - self.average) / self.spread / self._persistence(period)[:, None]
         lift = lift[:, None] + model.treat_by_level * level
         added = stretching(model, covariance, self.spread, years, remaining)
+        added += 2 * model.obs_slope * years * exposure * lift_variance
         std = np.repeat(np.sqrt(variance), nodes)
-        forecasts = [Forecast(np.tile(grid, len(period)), std, model.scale)]
+        forecasts = [Forecast(centre.ravel(), std, model.scale)]
         for tier in range(1, problem.actions):
             gain, doubt = dose_effect(
                 model, tier, years[:, None], lift, lift_variance[:, None] + self.doubt
@@ -178,7 +212,10 @@ class Cohort:
         expected = np.column_stack([problem.objective.expected(f, benchmark) for f in forecasts])
         barred = (held[:, None] > 0) & (np.arange(problem.actions) != action[:, None])
         reward = np.where(np.repeat(barred, nodes, axis=0), np.nan, expected - expected[:, :1])
-        return reward, np.column_stack([forecast.centre for forecast in forecasts])
+        same = np.ones(problem.actions)
+        offset = np.vstack([self.next_offset(later) * same for later in range(1, problem.periods)])
+        reached = np.column_stack([forecast.centre for forecast in forecasts])
+        return reward, reached - np.repeat(offset, nodes, axis=0)
 
     def _persistence(self, period: Ints) -> Floats:
         """Return how far the year-end forecast moves with the present level, across students."""

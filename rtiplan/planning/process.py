@@ -57,7 +57,8 @@ def build_process(problem: Problem) -> Process:
     grids, grid_moves, grid_periods = [], [], []
     for cohort in cohorts:
         step = (cohort.high - cohort.low) / (nodes - 1)
-        target[cohort.members] = (target[cohort.members] - cohort.low) / step
+        origin = cohort.low + cohort.next_offset(0)[cohort.kind]
+        target[cohort.members] = (target[cohort.members] - origin) / step
         for period, layers in enumerate(cohort.layers):
             distinct, count, _ = layers.moves.shape
             grid_periods += [period] * count * (period > 0)
