@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.interpolate import PchipInterpolator
 
 from estimation.arrays import Floats, Ints, group_ids
 from rtiplan.planning.decision import Decision
@@ -21,6 +20,8 @@ def seat_values(decision: Decision, waitlist: Ints, extra: int) -> Floats:
     """
     problem = decision.problem
     if problem.periods > 1:
+        from scipy.interpolate import PchipInterpolator  # slow to load
+
         counts = np.unique(np.ceil(extra * np.linspace(0, 1, 5) ** 2))
         curve = PchipInterpolator(counts, _school_bounds(decision, counts))(np.arange(extra + 1))
         return -np.sort(-np.diff(curve, axis=0).T.clip(0))
