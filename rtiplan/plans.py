@@ -73,9 +73,10 @@ class Plan:
     @property
     def cost(self) -> float | None:
         """What the first period's seats cost, where there is a budget."""
-        if not self._decision.problem.purse:
+        if not (purse := self._decision.problem.purse):
             return None
-        return float(self._decision.hall.cost(self.roster.tier.to_numpy() - 1, 1).sum())
+        cost = self._decision.hall.cost(self.roster.tier.to_numpy() - 1, 1).sum()
+        return float(min(cost, purse.money.sum()))  # so that rounding error leaves no debt
 
     @property
     def waiting_list(self) -> pd.DataFrame:

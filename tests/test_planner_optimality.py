@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
-from planning_references import against_exact, relaxation, solve_with_highs
+from planning_references import ExactClassroom, against_exact, relaxation, solve_with_highs
 
 import rtiplan as rp
 from rtiplan.planning.decision import Decision
@@ -34,6 +35,16 @@ def test_a_tiny_classroom_is_within_3_percent_of_the_joint_optimum(limits, objec
     gain, best, bound = against_exact(12, rp.PlannerPolicy(), objective=objective, **limits)
     assert gain.sum() >= 0.97 * best.sum()
     assert (bound >= best - 2e-5).all()  # both are computed on grids
+
+
+@pytest.mark.parametrize("objective", ["shortfall", "proficiency"])
+def test_a_tiny_plans_own_gain_is_the_optimums_and_not_its_loose_bound(objective):
+    scores, times = np.array([-0.9, -0.6, -0.4]), (0, 0.3, 0.6, 0.9)
+    table = pd.DataFrame({"student": list("abc"), "time": 0, "score": scores})
+    plan = rp.plan(MODEL, rp.read_records(table), 1, 0.4, times, objective)
+    exact = ExactClassroom(MODEL, times, 3, 0.4, objective, (1,))
+    best = max(exact.gains(0, exact.state(scores[None], np.zeros((0, 3), int)), 0).values())
+    assert plan.gain == pytest.approx(best, rel=0.006) and plan.bound > 1.012 * best
 
 
 def test_the_exact_optimum_exposes_a_poor_rule():

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.optimize import linprog
 
 import rtiplan as rp
 
@@ -120,6 +121,7 @@ def test_more_seats_never_lower_the_bound(options, more):
 def test_a_year_of_plans_keeps_its_stays_and_its_budget(model):
     times, stay, money, costs = [0, 0.15, 0.3, 0.5, 0.7, 0.9], 14, 7.0, {2: 1.0, 3: 2.5}
     scores, tiers = MODEL.simulate(60, times[:-1]).scores.assign(tier=1), []
+    spent = 0.0
     for period, time in enumerate(times[:-1]):
         records = rp.read_records(scores[scores.time <= time])
         limits = [rp.Limit([12, 8, 5, 9, 9][period:]), rp.Limit(2, tier=3)]
@@ -137,9 +139,8 @@ def test_a_year_of_plans_keeps_its_stays_and_its_budget(model):
         scores.loc[scores.time == time, "tier"] = plan.roster.tier.to_numpy()
         tiers.append(plan.roster.tier.to_numpy())
         money -= plan.cost
-        assert money > -1e-9
-        money = max(money, 0)
-    assert money < 0.2  # less than the last seat's cost
+        spent += (plan.roster.tier.map(costs) * (times[period + 1] - time)).sum()
+    assert 6.8 < spent <= 7 + 1e-9  # what is left would not buy a last seat
     tiers = np.array([np.ones(60), *tiers])
     for period, student in zip(
         *np.nonzero((tiers[1:] > 1) & (tiers[1:] != tiers[:-1])), strict=True
@@ -155,8 +156,6 @@ def test_a_minimum_stay_holds_only_those_who_have_not_served_it():
 
 
 def test_with_one_decision_nested_limits_give_the_best_roster():
-    from scipy.optimize import linprog
-
     nested = [rp.Limit(11, "district"), rp.Limit(4, "grade"), rp.Limit(2, "classroom")]
     plan = planned(7, schedule=[0.3, 1.0], limits=nested, objective="proficiency")
     roster = by_student(plan).assign(classroom=LATEST.classroom, district=0)
