@@ -96,9 +96,13 @@ def _lacks_comparison(history: History) -> bool:
         return False
     gap, age = history.gap[later], history.age[later]
     intensity = history.dose[later].sum(axis=1) / gap
-    period = group_ids(np.searchsorted(np.quantile(age, np.arange(1, 20) / 20), age))
-    usual = np.bincount(period, gap * intensity) / np.bincount(period, gap)
-    between = gap @ (intensity - usual[period]) ** 2
+    # Rows are compared over the time that they cover, since the seated are tested more often.
+    edges, edge = np.unique(np.round(np.concatenate([age - gap, age]), 9), return_inverse=True)
+    present, dosed = (
+        np.cumsum(np.bincount(edge, np.concatenate([each, -each])))[:-1]
+        for each in (np.ones(len(gap)), intensity)
+    )
+    between = gap @ intensity**2 - np.diff(edges) @ (dosed**2 / np.maximum(present, 1))
     overall = gap @ (intensity - np.average(intensity, weights=gap)) ** 2
     one_student = gap.sum() / history.first.sum()
     return bool(between < min(overall / 3 + 1e-6, 10 * one_student))
