@@ -1,0 +1,45 @@
+"""Time start-up, a first run, a state's records, and the commands that use several cores."""
+
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from timing import best, command, district
+
+
+def start_up(folder):
+    line = [sys.executable, "-c", "import rtiplan"]
+    print(f"import rtiplan: {best(lambda: subprocess.run(line, check=True)):.2f} s")
+    print(f"rtiplan --help: {command('--help', repeat=3):.2f} s")
+    caches = {name: str(folder / name) for name in ("NUMBA_CACHE_DIR", "MPLCONFIGDIR")}
+    for run in ("first", "later"):
+        print(f"rtiplan demo, {run} run: {command('demo', '--out', folder, **caches):.1f} s")
+    command("demo", "--out", folder)  # fills the usual caches
+
+
+def state(folder):
+    for students in (10_000, 100_000):
+        district(students).to_csv(scores := folder / f"{students}.csv", index=False)
+        seconds = command("analyze", scores, "--seats", 60, "--benchmark", 110, "--out", folder)
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20  # from Linux's kB
+        print(f"rtiplan analyze, {students:,} students: {seconds:.1f} s, {peak:.2f} GB")
+
+
+def workers(folder):
+    settings = [folder / f"district{number}.toml" for number in range(8)]
+    for path in settings:
+        path.write_text("scores = '10000.csv'\nseats = 60\nbenchmark = 110")
+    for name, arguments in {
+        "rtiplan districts, 8 of 10,000": ("districts", *settings, "--out", folder / "state"),
+        "rtiplan study, 5,000 students": ("study", "--students", 5000, "--override", 0.5),
+    }.items():
+        one, every = command(*arguments, "--workers", 1), command(*arguments)
+        print(f"{name}: {one:.1f} s in one process, {every:.1f} s on every core")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in (start_up, state, workers):
+            part(Path(scratch))
