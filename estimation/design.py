@@ -23,7 +23,7 @@ from estimation.residuals import Residuals
 
 # The columns. RESPONSE is how far the errors fall for each point of effect that is removed.
 ERROR, RESPONSE, DOSE, RULE, SHAM, DOSE3 = range(6)
-LINEAR = np.arange(DOSE3, 13)
+LINEAR = np.arange(DOSE3, 14)  # the last is the slump of the test before
 CURVES = np.arange(LINEAR[-1] + 1, LINEAR[-1] + 1 + 4 * misfit.TERMS)
 POOLED = CURVES[-1] + 1  # the columns from here on have a free slope in each window
 WIDTH = POOLED + 8
@@ -124,6 +124,7 @@ class Columns:
                 pushes[:, : -misfit.TERMS],
                 rank,
                 previous(rank, first),
+                previous(residuals.slump[rows], first),
                 pushes[:, -misfit.TERMS :],
                 shape,
                 previous(shape, first),

@@ -14,7 +14,7 @@ class Residuals:
 
     `error` is centred in its cell and clipped, and `inside` marks those that clipping left alone.
     `weight` is their precision, and zero for a student's first test. `normal` is the probability
-    that errors are normal.
+    that errors are normal. `slump` is how many SDs a score fell short, beyond the first half.
     """
 
     def __init__(self, calibration: Calibration, cell: Ints) -> None:
@@ -37,6 +37,7 @@ class Residuals:
         self.standard_forecast = forecast / (forecast[~first].std() or 1.0)
         compared = ~first & ((size > 1) | (size[~first] == 1).all())
         std = np.sqrt(self.before[:, 2] + plain.noise)
+        self.slump = np.maximum((forecast - plain.value) / std - 0.5, 0)
         std *= _relative_size(scatter, self.standard_forecast, compared)
         self.weight = ~first / std**2
         error = self.centred(plain.value - forecast)
