@@ -20,6 +20,7 @@ from estimation.design import (
     CURVES,
     DOSE,
     ERROR,
+    LEAN,
     LINEAR,
     POOLED,
     RESPONSE,
@@ -74,6 +75,10 @@ class Regression:
     def sham(self, route: Route) -> Contrast | None:
         """Estimate the effect of a cut that nobody used, which is zero if the method is sound."""
         return self._fit([SHAM, _instrument(route)], SHAM, 0.0)
+
+    def leaning(self) -> Contrast | None:
+        """Estimate the average effect on the seated, letting it change with their level."""
+        return self._fit([RULE, LEAN], RESPONSE, self._calibration.effects[0])
 
     def _fit(self, steps: list[int], response: int, removed: float) -> Contrast | None:
         """Find the effect of `response`, with the first of `steps` as its instrument."""

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from estimation import kalman, misfit
 from estimation.arrays import (
+    Bools,
     Floats,
     Ints,
     group_ids,
@@ -21,9 +22,10 @@ from estimation.instrument import Instrument
 from estimation.records import History, Records
 from estimation.residuals import Residuals
 
-# The columns. RESPONSE is how far the errors fall for each point of effect that is removed.
-ERROR, RESPONSE, DOSE, RULE, SHAM, DOSE3 = range(6)
-LINEAR = np.arange(DOSE3, 14)  # the last is the slump of the test before
+# The columns. RESPONSE is how far the errors fall for each point of effect that is removed, and
+# LEAN lets the effect change with a student's level.
+ERROR, RESPONSE, DOSE, RULE, SHAM, LEAN, DOSE3 = range(7)
+LINEAR = np.arange(DOSE3, 15)  # the last is the slump of the test before
 CURVES = np.arange(LINEAR[-1] + 1, LINEAR[-1] + 1 + 4 * misfit.TERMS)
 POOLED = CURVES[-1] + 1  # the columns from here on have a free slope in each window
 WIDTH = POOLED + 8
@@ -42,6 +44,7 @@ class Design:
     windows: list[Ints]  # the rows of each window
     window: Ints
     cell: Ints  # students who share a school and a window; first tests stand apart
+    used: Bools  # the test ends a gap in a school, grade and year that gave somebody support
     clusters: list[Ints]  # groupings within which errors may be related
 
 
@@ -57,11 +60,15 @@ def build_design(records: Records, cuts: Cuts) -> Design:
         if name in records.table
     }
     clusters = [group_ids(np.where(label < 0, -student, label)) for label in labels.values()]
-    cell = group_ids(window, labels["school"], first)
     share = float(cuts.seated[cuts.decided].mean()) if cuts.decided.any() else 0.0
     sham_share = share + _SHAM_DISTANCE * (1 if share < 0.6 else -1)
     instrument, windows = Instrument(records, cuts), group_rows(window)
-    return Design(history, instrument, sham_share, windows, window, cell, [student, *clusters])
+    # Where nobody has any, support may be unrecorded, and its step would pass for misfit.
+    year, grade = (previous(records.column(name)[screened], first) for name in ("year", "grade"))
+    site = group_ids(labels["school"], year, grade)
+    used = ~first & (np.bincount(site, history.dose.any(axis=1) & ~first) > 0)[site]
+    cell, clusters = group_ids(window, labels["school"], first, used), [student, *clusters]
+    return Design(history, instrument, sham_share, windows, window, cell, used, clusters)
 
 
 class Columns:
@@ -69,10 +76,11 @@ class Columns:
 
     def __init__(self, design: Design, calibration: Calibration) -> None:
         self.design, self._spread, history = design, calibration.spread, design.history
-        self.residuals = residuals = Residuals(calibration, design.cell)
+        self.residuals = residuals = Residuals(calibration, design.cell, design.used)
         first, rated = history.first, ~np.isnan(design.instrument.rating)
         # The model knows nothing of a rating, so normal errors cannot vouch for it there.
-        self.log_prior = misfit.log_prior(0.0 if rated.any() else residuals.normal)
+        normal = 0.0 if rated.any() else residuals.normal
+        self.log_prior = misfit.log_prior(normal, design.instrument.strict)
         score, self._prescribed = design.instrument.at(calibration.effects[0])
         total = running_sum(history.dose, first)
         standing = misfit.standing(score, history.score, total.sum(axis=1), design.windows)
@@ -84,6 +92,8 @@ class Columns:
         total /= self._spread[:, None]
         self._doses = total - previous(total, first)
         self._typical_year = float(np.mean((residuals.series.gap / self._spread)[~first]))
+        level = previous(residuals.after[:, 0], first)
+        self._level = level - np.average(level, weights=history.dose[:, 0])
         response = self._doses[:, :1].copy()
         kalman.to_surprises(residuals.series, residuals.before, response)
         self._response = residuals.centred(response[:, 0]) * residuals.inside
@@ -110,6 +120,7 @@ class Columns:
                 self._doses[rows, 0],
                 self._prescribed[rows] / self._spread[rows],
                 (rank <= sham_cut) * year,
+                self._prescribed[rows] / self._spread[rows] * self._level[rows],
                 self._doses[rows, 1],
                 last_value,
                 standing,

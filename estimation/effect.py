@@ -37,7 +37,7 @@ class Sham(NamedTuple):
     @property
     def excess(self) -> float:
         """The square of the bias that this shows, less what chance could explain."""
-        return max(self.mean**2 - (CHANCE * self.std) ** 2, 0.0)
+        return _beyond_chance(self.mean, self.std)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -217,17 +217,30 @@ def _widened(regression: Regression, route: Route) -> Contrast | None:
 def _checked(
     regression: Regression, contrast: Contrast, route: Route, sham_share: float
 ) -> tuple[Contrast, Sham | None]:
-    """Widen an estimate for clustering, and by any sham effect that chance cannot explain."""
-    found = [contrast, *filter(None, [regression.sham(route)])]
-    contrast, *shams = (
-        replace(each, variance=each.variance + added)
-        for each, added in zip(found, regression.clustering(found), strict=True)
+    """Allow for clustering, for a sham effect, and for an effect that differs far from the cut."""
+    by_cut = route != "placements"
+    found = [contrast, regression.sham(route), regression.leaning() if by_cut else None]
+    added = iter(regression.clustering([each for each in found if each]))
+    plain, at_sham, leaning = (
+        each and replace(each, variance=each.variance + next(added)) for each in found
     )
-    if not shams:
-        return contrast, None
-    sham = Sham(sham_share, shams[0].overall_mean, shams[0].overall_variance ** 0.5)
-    excess = sham.excess * (route != "placements")
-    return replace(contrast, variance=contrast.variance + excess), sham
+    assert plain
+    sham = None
+    if at_sham:
+        sham = Sham(sham_share, at_sham.overall_mean, at_sham.overall_variance**0.5)
+    shift, doubt = 0.0, sham.excess if sham and by_cut else 0.0
+    if leaning:
+        # Slower growth among the weakest would look the same, so the range holds both readings.
+        gap, variance = leaning.overall_mean - plain.overall_mean, plain.overall_variance
+        chance = max(leaning.overall_variance - variance, variance / 4)
+        shift = np.sign(gap) * _beyond_chance(gap, chance**0.5) ** 0.5 / 2
+        doubt += shift**2
+    return replace(plain, mean=plain.mean + shift, variance=plain.variance + doubt), sham
+
+
+def _beyond_chance(difference: float, std: float) -> float:
+    """Return a difference's square, less what chance could explain."""
+    return max(difference**2 - (CHANCE * std) ** 2, 0.0)
 
 
 def _draw(contrast: Contrast, rng: np.random.Generator) -> tuple[Floats, Floats]:

@@ -18,7 +18,7 @@ class Instrument:
     """
 
     def __init__(self, records: Records, cuts: Cuts) -> None:
-        self._history, self._cuts = records.screenings, cuts
+        self._history, self._cuts, self.strict = records.screenings, cuts, cuts.strict
         seating, fit = cuts.seating, cuts.recorded_fit
         self._prescribed = cuts.seated * 1.0 if cuts.strict else cuts.prescribed.copy()
         self._on_scores = cuts.decided & ~np.isnan(cuts.prescribed_cut) & (not cuts.strict)

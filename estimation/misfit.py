@@ -13,7 +13,9 @@ _SIZES = np.geomspace(3e-4, 3, 21)
 _SMOOTHNESS = (1.0, 1.5)  # how fast the terms shrink, where 1 is a cubic smoothing spline
 _NORMAL_ODDS = 0.05  # that a test's errors are normal, before they are seen
 _USUAL_DEPARTURE = np.array([0.3, 1.0])  # the SDs of their skew and excess kurtosis otherwise
-_RIGHT_IF_NORMAL = 0.85  # the probability of no misfit, given normal errors
+# The probability of no misfit, given normal errors. It is as low as keeps the interval within half
+# again the right model's width, and exceptions to the cut use up most of that.
+_RIGHT_IF_STRICT, _RIGHT_OTHERWISE = 0.4, 0.85
 
 SIZES = np.repeat(_SIZES, len(_SMOOTHNESS))
 """The size, in SDs of proficiency, under each of the priors for the curves."""
@@ -48,14 +50,14 @@ def chance_normal(*samples: Floats) -> float:
     return float(expit(log_odds))
 
 
-def log_prior(normal: float) -> Floats:
+def log_prior(normal: float, strict: bool) -> Floats:
     """Weigh the priors, given the probability that the errors are normal.
 
     Skew or heavy tails show that the model is wrong, however flat the curves look. Only errors
     that are many and normal leave much weight on no misfit at all.
     """
-    none = SIZES[0] == SIZES
-    if_normal = _RIGHT_IF_NORMAL * none / none.sum() + (1 - _RIGHT_IF_NORMAL) / len(SIZES)
+    none, right = SIZES[0] == SIZES, _RIGHT_IF_STRICT if strict else _RIGHT_OTHERWISE
+    if_normal = right * none / none.sum() + (1 - right) / len(SIZES)
     if_not = np.sqrt(SIZES) / np.sqrt(SIZES).sum()
     return np.log(normal * if_normal + (1 - normal) * if_not)
 

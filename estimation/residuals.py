@@ -13,19 +13,17 @@ class Residuals:
     """Each array has a row for each screening test.
 
     `error` is centred in its cell and clipped, and `inside` marks those that clipping left alone.
-    `weight` is their precision, and zero for a student's first test. `normal` is the probability
+    `weight` is their precision, and zero on rows that are not `used`. `normal` is the probability
     that errors are normal. `slump` is how many SDs a score fell short, beyond the first half.
     """
 
-    def __init__(self, calibration: Calibration, cell: Ints) -> None:
+    def __init__(self, calibration: Calibration, cell: Ints, used: Bools) -> None:
         plain, self._cell, size = calibration.series, cell, np.bincount(cell)[cell]
         first, dynamics = plain.first, calibration.model.dynamics._replace(slope_mu=0.0)
         self.series = plain
         self.before, self.after = kalman.run_filter(plain, dynamics)
         scatter = self._scatter(plain, size)
-        self.normal = misfit.chance_normal(
-            *(scatter[rows & (size > 1)] for rows in (first, ~first))
-        )
+        self.normal = misfit.chance_normal(*(scatter[rows & (size > 1)] for rows in (first, used)))
         # Normal errors have no outliers, and to discount some would itself bend the forecasts.
         outlying = _OUTLYING / max(1 - self.normal, 1e-9)
         if outlying < np.abs(scatter).max():
@@ -35,11 +33,11 @@ class Residuals:
 
         forecast = self.before[:, 0]
         self.standard_forecast = forecast / (forecast[~first].std() or 1.0)
-        compared = ~first & ((size > 1) | (size[~first] == 1).all())
+        compared = used & ((size > 1) | (size[used] == 1).all())
         std = np.sqrt(self.before[:, 2] + plain.noise)
         self.slump = np.maximum((forecast - plain.value) / std - 0.5, 0)
         std *= _relative_size(scatter, self.standard_forecast, compared)
-        self.weight = ~first / std**2
+        self.weight = used / std**2
         error = self.centred(plain.value - forecast)
         limit = outlying * np.sqrt(np.pi / 2) * np.abs(scatter[compared]).mean() * std
         self.error, self.inside = np.clip(error, -limit, limit), np.abs(error) <= limit

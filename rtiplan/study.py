@@ -49,7 +49,7 @@ class Study:
                 f"margin {drawn.margin:.3g}"
             )
             worth = f", as if there were {drawn.worth:.2f} times the students"
-            text += f"{worth * (alone.estimated >= 0.5)}."
+            text += f"{worth}." if alone.estimated >= 0.5 else "."
         return text
 
     def __repr__(self) -> str:

@@ -277,3 +277,21 @@ def test_a_gain_on_top_of_a_floor_is_recovered():
         tier[:, test] += score[:, test] <= np.quantile(score[:, test], 0.16)
         score[:, test + 1 :] += TRUTH * 0.3 * (tier[:, [test]] - 1)
     assert_recovers(estimate(scores.assign(score=score.ravel(), tier=tier.ravel())))
+
+
+def test_a_school_whose_support_went_unrecorded_does_not_hide_the_effect():
+    model = replace(MODEL, treat_eff=0.8)
+    scores = model.simulate(12_000, TIMES, rp.CutScore()).scores
+    scores["school"] = scores.student.astype(int) % 4
+    assert_recovers(
+        estimate(scores.assign(tier=scores.tier.where(scores.school < 2, 1))), 2 * TRUTH
+    )
+
+
+def test_an_effect_that_changes_with_level_is_averaged_over_the_seated():
+    model = replace(MODEL, treat_eff=1.2, treat_by_level=0.5)
+    school = model.simulate(20_000, TIMES, rp.CutScore())
+    seated = school.truth[(school.scores.tier == 2) & (school.scores.time < TIMES[-1])]
+    level = (seated.proficiency - model.slope_mu * seated.time).mean()
+    lower, upper = estimate(school.scores).interval()
+    assert 0 < lower < (1.2 + 0.5 * level) * model.obs_slope < upper

@@ -68,7 +68,9 @@ def test_a_bad_number_of_workers_is_refused(workers):
 
 def test_a_studys_margin_follows_its_size_overrides_and_lottery():
     def margins(size, override):
-        table = rp.plan_study(size, 3, override, lottery=0.25, replicates=6, workers=1).table
+        result = rp.plan_study(size, 3, override, lottery=0.25, replicates=6, workers=1)
+        table = result.table
+        assert f"{table.worth[1]:.2f} times the students" in result.summary
         assert (table.estimated == 1).all()
         return table.margin.to_numpy()
 

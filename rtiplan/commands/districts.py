@@ -57,6 +57,7 @@ def _analyze(task: tuple[Path, Path]) -> dict[str, Any]:
         with analyze.command.make_context("analyze", arguments) as context:
             analyze.run(context, quiet=True)
     except click.ClickException as error:
-        return {"district": out.name, "error": error.format_message()}
+        # The longer form of a bad value's message names an option that this command lacks.
+        return {"district": out.name, "error": error.message or error.format_message()}
     result = json.loads((out / "result.json").read_text(encoding="utf-8"))
     return {"district": out.name, "identified": result["verdict"]["identified"], **result["effect"]}
