@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from causal.answers import Answer, no, yes
 from causal.dag import Mask, Separation
-from causal.graph import CausalGraph, Node, Nodes
+from causal.graph import CausalGraph, Node, Nodes, checked
 
 
 class _Question:
@@ -15,7 +15,7 @@ class _Question:
 
     def __init__(self, graph: CausalGraph, exposures: Nodes | None, outcomes: Nodes | None) -> None:
         self.graph = graph
-        self.causes, self.effects = causes, effects = graph.query(exposures, outcomes)
+        self.causes, self.effects = causes, effects = checked(graph).query(exposures, outcomes)
         self.forward = forward = graph.bits.without(heads=causes)
         self.causal = forward.descendants(causes) & forward.ancestors(effects) & ~causes
         self.forbidden = forward.descendants(self.causal) | causes | effects

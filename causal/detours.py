@@ -2,7 +2,7 @@
 
 from causal.answers import Answer, no, yes
 from causal.dag import Mask, Separation, members
-from causal.graph import CausalGraph, GraphError, Node, Nodes
+from causal.graph import CausalGraph, GraphError, Node, Nodes, checked
 
 
 class _Instruments:
@@ -10,7 +10,7 @@ class _Instruments:
 
     def __init__(self, graph: CausalGraph, exposure: Nodes | None, outcome: Nodes | None) -> None:
         self.graph = graph
-        self.cause, self.effect = graph.query(exposure, outcome)
+        self.cause, self.effect = checked(graph).query(exposure, outcome)
         if (self.cause | self.effect).bit_count() > 2:
             raise GraphError("An instrument is for one exposure and one outcome.")
         self.affected = graph.bits.descendants(self.cause | self.effect)
@@ -81,7 +81,7 @@ def front_door(
     graph: CausalGraph, exposures: Nodes | None = None, outcomes: Nodes | None = None
 ) -> Answer:
     """Find a minimal set of mediators that meets Pearl's front-door criterion."""
-    causes, effects = graph.query(exposures, outcomes)
+    causes, effects = checked(graph).query(exposures, outcomes)
     dag, backdoors = graph.bits, graph.bits.without(tails=causes)
     unconfounded = dag.ancestors(effects) & ~(backdoors.connected(causes, 0) | effects)
 

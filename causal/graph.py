@@ -35,6 +35,16 @@ class Confounder:
         return f"the common cause of {self.left} and {self.right}"
 
 
+def checked(graph: "CausalGraph") -> "CausalGraph":
+    """Refuse another library's graph, whose marks would be overlooked."""
+    if not isinstance(graph, CausalGraph):
+        raise GraphError(
+            f"This needs a CausalGraph, not a {type(graph).__name__}. Make one with "
+            "CausalGraph(edges), or its from_dagitty, from_networkx or from_pgmpy."
+        )
+    return graph
+
+
 class CausalGraph:
     """A directed acyclic graph of causes.
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from causal.answers import Answer, no, yes
 from causal.dag import Separation, members
-from causal.graph import CausalGraph, GraphError, Node, Nodes, spell
+from causal.graph import CausalGraph, GraphError, Node, Nodes, checked, spell
 
 
 class Independence(NamedTuple):
@@ -23,7 +23,7 @@ class Independence(NamedTuple):
 
 def check_separation(graph: CausalGraph, left: Nodes, right: Nodes, given: Nodes = ()) -> Answer:
     """Say whether `given` d-separates `left` from `right`."""
-    (sources, targets), known = graph.query(left, right), graph.mask(given)
+    (sources, targets), known = checked(graph).query(left, right), graph.mask(given)
     if both := known & (sources | targets):
         raise GraphError(f"{graph.spell(both)} cannot be both given and asked about.")
     task = Separation(graph.bits, sources, targets, known)
@@ -35,7 +35,7 @@ def check_separation(graph: CausalGraph, left: Nodes, right: Nodes, given: Nodes
 
 def implied_independences(graph: CausalGraph) -> Iterator[Independence]:
     """Yield each pair of observed nodes that others separate, with a minimal set that does."""
-    dag, seen = graph.bits, graph.seen
+    dag, seen = checked(graph).bits, graph.seen
     near = {n: dag.moral_reach(1 << n, seen, dag.ancestors(1 << n)) for n in members(seen)}
     for left, right in combinations(near, 2):
         if near[left] & near[right] & (~seen | 1 << left | 1 << right):

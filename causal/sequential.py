@@ -7,7 +7,7 @@ import networkx as nx
 
 from causal.answers import Answer, Witness, no
 from causal.dag import Mask, Separation
-from causal.graph import CausalGraph, GraphError, Node, Nodes
+from causal.graph import CausalGraph, GraphError, Node, Nodes, checked
 
 PolicyInputs = Mapping[Node, Nodes]
 
@@ -48,7 +48,7 @@ def identify_plan(
 
     The plan is fixed, unless `policy_inputs` names the nodes that it reads to choose an action.
     """
-    plan = _in_time_order(graph, actions)
+    plan = _in_time_order(checked(graph), actions)
     causes, effects = graph.query(plan, outcomes)
     steps = [graph.mask([action]) for action in plan]
     # What the actions from each step on could change cannot be known at that step.

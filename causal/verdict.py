@@ -234,6 +234,11 @@ def assess(
         explanation = "The rest of the do-calculus is not tried."
         routes["mechanism"] = "Model how the unrecorded causes act on the exposure."
         routes["bounds"] = "A limit on the strength of the open path gives a range of effects."
+    if alone := [node for node, edges in graph.dag.degree if not edges]:
+        explanation += (
+            f" No edge touches {spell(alone)}: in dagitty's text, a name with a space needs "
+            "quotation marks."
+        )
     if graph.adjusted:
         marked = check_adjustment(*question)
         explanation += (

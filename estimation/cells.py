@@ -24,7 +24,13 @@ _NO_SCORE = re.compile(
     r"|discontinued?|tested out|opt(ed)? out|no (score|data|test)|did not test|dnt|nt|n/t|untested"
     r"|not (tested|assessed|administered|taken|enrolled|determined|applicable|available))\**"
 )
-_GOES_ON = re.compile(r"on-?going|present|current|open|active|continuing|in progress|tbd|.*9999.*")
+_GOES_ON = re.compile(
+    r"on-?going|present|current|open|active|continuing|in progress|tbd|pending|.*(9999|\b2099).*"
+)
+_ENDED = re.compile(
+    r"(moved|withdrawn|withdrew|transferred|left|exited|discontinued?|refused|opt(ed)? out"
+    r"|tested out|not enrolled)\**"
+)
 _YES_NO = {
     "yes": "1",
     "y": "1",
@@ -65,6 +71,11 @@ def is_no_score(text: str) -> bool:
     return not text[:1].isdigit() and bool(
         _NO_VALUE.fullmatch(fold(text)) or _NO_SCORE.fullmatch(fold(text))
     )
+
+
+def ended_undated(sheet: Sheet) -> Bools:
+    """Mark the spells whose end is a word such as `moved`, which says that it came but not when."""
+    return sheet["end"].where(lambda text: _ENDED.fullmatch(fold(text)))
 
 
 def categorical(column: Column) -> pd.Categorical:
@@ -269,7 +280,8 @@ def _readings(sheet: Sheet, column: str, orders: Sequence[DateOrder]) -> Floats:
     codes, texts = pd.factorize(np.array(cut, dtype=object))
     words = [
         ""
-        if is_no_score(text) or (column == "end" and _GOES_ON.fullmatch(fold(text)))
+        if is_no_score(text)
+        or (column == "end" and (_GOES_ON.fullmatch(fold(text)) or _ENDED.fullmatch(fold(text))))
         else " ".join(re.split(r"[-/., ]+", _CLOCK_TIME.sub("", fold(text)))).strip() or "?"
         for text in texts
     ]

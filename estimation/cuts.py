@@ -135,6 +135,10 @@ def _is_caseload(records: Records) -> bool:
     first, tier, school = records.history.first, records.column("tier"), records.column("school")
     student = np.cumsum(first) - 1
     ever, spared = (np.bincount(student, rows) > 0 for rows in (tier > 1, tier == 1))
-    size, seated, both = (np.bincount(school[first], rows) for rows in (None, ever, ever & spared))
-    partial = (seated > 0.9 * size) & (both >= 5)
+    size, seated, both, never, later = (
+        np.bincount(school[first], rows)
+        for rows in (None, ever, ever & spared, ~ever, ever & (tier[first] == 1))
+    )
+    # Under a high cut a weak school also seats nearly all, but it spares some who start above it.
+    partial = (seated > 0.9 * size) & (both >= 5) & (9 * never <= later)
     return bool(seated[partial].sum() > seated.sum() / 20)

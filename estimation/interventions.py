@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,19 +9,26 @@ import pandas as pd
 
 from estimation import cells
 from estimation.account import Entry
-from estimation.arrays import Bools, Floats, Ints, ends, previous
+from estimation.arrays import Bools, Floats, Ints, ends, previous, starts
 from estimation.clock import Clock
 from estimation.errors import RecordsError
 from estimation.layouts.declaration import DateOrder
+from estimation.opening import some_titles
 from estimation.privacy import few
-from estimation.sheet import Sheet, fold
+from estimation.sheet import Column, Sheet, fold
 from estimation.spells import Spells
 from estimation.timing import times_in_years
 
 _MOST_MINUTES = 2400  # a whole school week
-_UNIT = re.compile(r"(?<=\d) ?(x|min(ute)?s?\.?|days?|times)$", re.IGNORECASE)
+_UNIT = re.compile(
+    r"(?<=\d) ?(min(ute)?s?\.?|(x|days?|times|sessions)? ?((/|a |per )? ?(week(ly)?|wk))?)$",
+    re.IGNORECASE,
+)
+_HOW_OFTEN = {"daily": "5", "every day": "5", "weekly": "1", "twice a week": "2"}
+_TOO_MANY_FOR_NONE = 30  # tests in a school and year
 _AREAS = {
-    "reading": r"read|liter|\bela\b|english|language|phon|fluency|dibels|orf\b|compre|vocab",
+    "reading": r"reading|\bread\b|liter|\bela\b|english|language|phon|fluency|dibels|orf\b|compre"
+    r"|vocab|decod",
     "maths": r"math|numer|algebra",
     "other": r"behav|writing|speech|science|attendance|social|\bsel\b",
 }
@@ -37,6 +43,8 @@ class Joined(NamedTuple):
 def of_subject(sheet: Sheet, measure: str | None, subjects: Sequence[str]) -> Bools:
     """Mark the spells that bear on the measure. Support in maths is no dose of reading."""
     given = cells.values(sheet, "subject")
+    if not given.filled.all():
+        given = given.otherwise(_implied_subjects(sheet, measure, bool(subjects)))
     names = sorted(set(given.texts) - {""})
     wanted = {fold(str(subject)) for subject in subjects}
     if not wanted and _area(measure or "") and all(map(_area, names)):
@@ -49,6 +57,18 @@ def of_subject(sheet: Sheet, measure: str | None, subjects: Sequence[str]) -> Bo
             "Name each that bears on these scores with --subject (subjects in Python)."
         )
     return given.where(lambda name: not name or name in wanted)
+
+
+def _implied_subjects(sheet: Sheet, measure: str | None, asked: bool) -> Column:
+    """Take programmes, or else worksheets or files, for subjects if one is of another subject."""
+    tabs = [fold(re.sub(r"^.* \[(.*)\]$", r"\1", part.file)) for part in sheet.parts]
+    places = Column(sheet.part, np.array(tabs if len(set(tabs)) > 1 else [""] * len(tabs), object))
+    unnamed = ~cells.values(sheet, "subject").filled
+    for hints in (places, cells.values(sheet, "program")):
+        areas = set(map(_area, hints.take(unnamed).texts)) - {None}
+        if areas - {_area(measure or "") or "reading"} or (areas and asked and unnamed.all()):
+            return hints
+    return Column.constant("", len(sheet))
 
 
 def holds_no_spell(sheet: Sheet) -> Bools:
@@ -85,7 +105,12 @@ def read_spells(
     student, time = table.student.cat.codes.to_numpy(dtype=np.int64), table.time.to_numpy()
     stretch, goes_on = np.ptp(time) + 1, np.isinf(end)
     tests = student * stretch + time
-    start, end = (owner * stretch + np.clip(edge, time.min(), time.max()) for edge in (start, end))
+    start = np.clip(start, time.min(), time.max())
+    began = clock.school_years(start) if len(sheet) else owner
+    yearly = _listed_yearly(owner, began, tier, goes_on & known & (began < table.year.max()))
+    year_end = table.time.groupby(table.year).max().reindex(began).fillna(0).to_numpy()
+    end = np.clip(np.where(yearly, np.maximum(year_end, start), end), time.min(), time.max())
+    start, end = owner * stretch + start, owner * stretch + end
     left = np.where(
         goes_on & known, _leaves_school(sheet, table, first, tests, owner, start), np.inf
     )
@@ -94,6 +119,12 @@ def read_spells(
     outside = (end <= tests[first][owner]) | (start >= tests[last])
     kept = known & ~duplicate
     used, moved = kept & ~outside, np.isfinite(left)
+    sheet.reject(
+        used & ~moved & (tier > 1) & cells.ended_undated(sheet),
+        "end",
+        "{value} does not say when the support ended, and the student has later tests",
+        "Give the date.",
+    )
     entries = [
         sheet.account(~known, "unmatched", "student has no tests"),
         sheet.account(duplicate, "duplicate", "duplicate"),
@@ -101,21 +132,59 @@ def read_spells(
             kept & outside, "unmatched", "spell is not between two of the student's tests"
         ),
         sheet.account(used & moved, "used", "open spell, ended by a change of school"),
-        sheet.account(used & ~moved & goes_on, "used", "open spell"),
+        sheet.account(used & ~moved & yearly, "used", "open spell, ended with its school year"),
+        sheet.account(used & ~moved & goes_on & ~yearly, "used", "open spell"),
         sheet.account(used & ~goes_on, "used", "spell"),
     ]
-    began = clock.school_years(start - owner * stretch) if len(sheet) else owner
     stale = used & ~moved & goes_on & (tier > 1) & (began < table.year.to_numpy()[last])
     tier = np.where(minutes == 0, 1, tier)
     spells = Spells(
         first, tests, np.isin(student, owner), start[kept], end[kept], tier[kept], minutes[kept]
     )
-    return Joined(spells, entries, _notes(stale, known))
+    return Joined(spells, entries, _notes(stale, yearly, known))
 
 
-def _notes(stale: Bools, known: Bools) -> list[str]:
+def _listed_yearly(owner: Ints, began: Ints, tier: Ints, left_open: Bools) -> Bools:
+    """Mark the open spells of earlier years, if students in them are listed afresh in later ones.
+
+    A school that starts a new list each year leaves the end empty for those who saw the year out.
+    """
+    newest = pd.Series(began).groupby([owner, tier]).transform("max").to_numpy()
+    left_open = left_open & (tier > 1)
+    again = (left_open & (newest > began)).sum()
+    return left_open & (again >= max(3, left_open.sum() / 10))
+
+
+def unlisted_years(table: pd.DataFrame, clock: Clock) -> list[str]:
+    """Name the schools and years with no support on record, where others have some."""
+    first = starts(table.student.cat.codes.to_numpy())
+    followed = table[~ends(first) & (table.year == table.year.shift(-1)).to_numpy()]
+    dosed = (followed.dose + followed.dose3 > 0).groupby(
+        [followed.year, followed.school], observed=True
+    )
+    bare = ~dosed.any()[dosed.size() >= _TOO_MANY_FOR_NONE]
+    if not bare.any() or bare.all():
+        return []
+    gaps = []
+    for year, schools in bare.groupby(level=0):
+        when = f"{year}-{(year + 1) % 100:02}" if clock.origin else f"year {year}"
+        names = [str(school) for _, school in schools.index[schools]]
+        if names:
+            gaps.append(when if schools.all() else f"{some_titles(names, 5)} in {when}")
+    return [
+        f"No support is on record for {'; '.join(gaps)}. If students had some there, add their "
+        "spells."
+    ]
+
+
+def _notes(stale: Bools, yearly: Bools, known: Bools) -> list[str]:
     notes = []
-    if stale.any():
+    if yearly.any():
+        notes.append(
+            "Spells with no end date are taken to end with their school year, as many of their "
+            f"students are listed afresh in a later one: {few(yearly.sum())}."
+        )
+    elif stale.any():
         notes.append(
             f"Spells with no end date run on into a later school year: {few(stale.sum())}. They "
             "count as support throughout, summers included. If they ended, give the dates."
@@ -151,14 +220,19 @@ def _spell_times(sheet: Sheet, clock: Clock, date_order: DateOrder | None) -> tu
 
 def _weekly_minutes(sheet: Sheet) -> Floats:
     """Read minutes a week, or multiply them out from the sessions."""
-    weekly, sessions, each = (
-        cells.numbers(sheet.changed(name, partial(_UNIT.sub, "")), name)
-        for name in ("minutes", "sessions", "session_minutes")
-    )
+
+    def read(sheet: Sheet, name: str) -> Floats:
+        return cells.numbers(
+            sheet.changed(name, lambda text: _HOW_OFTEN.get(fold(text)) or _UNIT.sub("", text)),
+            name,
+        )
+
+    minutes, each = read(sheet, "minutes"), read(sheet, "session_minutes")
     # A bare `minutes` beside a count of sessions is the length of one.
     bare = sheet.of_parts(lambda part: fold(part.titles.get("minutes", "")) == "minutes")
-    each = np.where(bare & np.isnan(each), weekly, each)
-    minutes = np.where((bare | np.isnan(weekly)) & ~np.isnan(sessions), sessions * each, weekly)
+    each = np.where(bare & np.isnan(each), minutes, each)
+    rows = (bare | np.isnan(minutes)) & ~np.isnan(each) & cells.values(sheet, "sessions").filled
+    minutes[rows] = read(sheet.keep(rows), "sessions") * each[rows]
     sheet.reject(
         (minutes < 0) | (minutes > _MOST_MINUTES),
         "minutes" if "minutes" in sheet else "session_minutes",

@@ -20,6 +20,7 @@ from estimation.records import Input
 from estimation.sheet import Sheet, tidy
 
 LayoutSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+_LOOKS_LIKE_SPELLS = 3  # known titles
 
 
 class Opener:
@@ -117,6 +118,9 @@ class Opener:
                 misfits.append(self._misfit(grid, roles[0]))
         if not sheets:
             raise RecordsError(max(misfits)[2])
+        # Students whose spells were passed over would count as having had no support.
+        if roles[0] == "interventions" and misfits and max(misfits)[0] >= _LOOKS_LIKE_SPELLS:
+            raise RecordsError(f"{max(misfits)[2]} If it holds no spells, hide the worksheet.")
         self._passed_over += [grid_name for known, grid_name, _ in misfits if known >= 0]
         return sheets
 

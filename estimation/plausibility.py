@@ -13,6 +13,8 @@ _MIN_WINDOW, _MIN_GRADE, _MIN_PILE = 20, 10, 5
 # Shares of a window's positive scores that lie in the lowest quarter of the way to their median.
 # A normal distribution that loses a tenth to the floor has 7% there, and one that loses half, 13%.
 _THIN, _NOT_THICK = 0.07, 0.12
+_LOW_CODES = (-1, -7, -8, -9, -77, -88, -98, -99, -999, -9999)
+_HIGH_CODES = (888, 998, 999, 9998, 9999, 99999)
 
 
 def implausible_scores(sheet: Sheet, table: pd.DataFrame, first: Bools) -> Bools:
@@ -25,11 +27,33 @@ def implausible_scores(sheet: Sheet, table: pd.DataFrame, first: Bools) -> Bools
 
 
 def _unlike_the_rest(table: pd.DataFrame, first: Bools) -> Bools:
+    score = table.score.to_numpy()
+    coded = _codes(score)
+    return coded | _extreme(np.where(coded, np.nan, score), table, first)
+
+
+def _codes(score: Floats) -> Bools:
+    """Mark the usual codes for no test, where the scale does not reach them.
+
+    They go first, as there can be enough of them to pass for a window's own spread.
+    """
+    coded = np.isin(score, _LOW_CODES + _HIGH_CODES)
+    if not coded.any():
+        return coded
+    real = score[~coded & ~np.isnan(score)]
+    codes, counts = np.unique(score[coded], return_counts=True)
+    near = np.array([np.sum(real < 0 if code < 0 else real > 0.85 * code) for code in codes])
+    # A lone -1 may be the tail of a scale that has no floor.
+    evident = (near <= counts / 10) & ((counts >= 3) | (np.abs(codes) >= 99))
+    return np.isin(score, codes[evident]) & (len(pd.unique(real)) >= _MIN_GRADE)
+
+
+def _extreme(score: Floats, table: pd.DataFrame, first: Bools) -> Bools:
     """Mark scores that are extreme for their window, unless the student's other tests agree.
 
     A student who is far below the rest every time is real, and is who the seats are for.
     """
-    score, grade = table.score.to_numpy(), table.grade.cat.codes.to_numpy()
+    grade = table.grade.cat.codes.to_numpy()
     # Monitoring tests are held against the others of their grade and year.
     cell = group_ids(table.window.to_numpy(), grade, table.year.to_numpy())
     counted_from_zero = (score < 0).sum() <= max((score > 0).sum() / 100, (score == 0).sum() / 5)

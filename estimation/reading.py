@@ -125,6 +125,8 @@ class _Builder:
         table, first, clock = self.table, self.first, self.clock
         table["year"] = clock.school_years(table.time.to_numpy())
         if listed is not None:
+            listed, skipped = listed.without_skipped()
+            self.entries += skipped
             owner = students.match_students(listed, self.sheet, table.student.array)
             self.entries += students.join_students(
                 listed, owner, table, calendar, bool(clock.origin)
@@ -158,7 +160,8 @@ class _Builder:
                     f"{some_titles(self.opener.unread[each.name]) or 'none'}. Add it, or rename "
                     "the one that holds it."
                 )
-        sheet = Sheet.join(sheets)
+        sheet, skipped = Sheet.join(sheets).without_skipped()
+        self.entries += skipped
         bears = interventions.of_subject(sheet, self.scores.measure, subjects)
         self.entries.append(sheet.account(~bears, "other measure", "another subject", "subject"))
         vacant = bears & interventions.holds_no_spell(sheet)
@@ -178,7 +181,12 @@ class _Builder:
             )
         self.spells = spells
         self.entries += entries
-        self.notes += notes
+        self.notes += notes + interventions.unlisted_years(table, self.clock)
+        if len(unlisted := table.student[(table.tier > 1) & ~spells.listed].unique()):
+            self.notes.append(
+                "Students who have no spell, but whose scores give Tier 2 or 3, count as "
+                f"supported: {few(len(unlisted))}. If that column is a risk level, remove it."
+            )
 
     def find_screenings(self) -> None:
         """Number the windows, set aside scores that cannot be real, and account for the rest."""
@@ -219,7 +227,7 @@ class _Builder:
             sheet.account(scored & ~screening & ~retest, "used", "progress monitoring", "score"),
         ]
         if self.spells:
-            placed = self.spells.tiers(screening, WEEK * (4 if self.scores.undated else 1))
+            placed = self.spells.tiers(table, WEEK * (4 if self.scores.undated else 1))
             table["tier"] = table.tier.mask(self.spells.listed | (table.tier == 0), placed)
 
     def _note_untested(self, implausible: Bools) -> None:
@@ -284,5 +292,12 @@ def _fill(sheet: Sheet, table: pd.DataFrame, column: str) -> bool:
         by_year = table.groupby(["student", "year"], observed=True)[column]
         table[column] = by_year.ffill().fillna(by_year.bfill())
         empty = table[column].isna().to_numpy()
-        sheet.reject(empty, column, f"the {column} is empty", "Fill it in.")
+        if column in sheet:
+            sheet.reject(empty, column, f"the {column} is empty", "Fill it in.")
+        sheet.reject(
+            empty,
+            "student",
+            f"no list of students gives this one a {column} in that school year",
+            "Add the student, or the list for that year.",
+        )
     return True

@@ -31,7 +31,9 @@ def explained_moves(records: Records, seating: Seating) -> tuple[Bools, Bools]:
     left = moved & reviewed & (score >= best_stayer) & np.isfinite(best_stayer)
 
     served = np.bincount(last, follows & seated, len(seating.site)) > 0
-    next_in_line = contested(seating.score, served, seating.site, seating.decided)[0][last]
+    # A window that seated nobody has a line too.
+    waiting = tier[screened] > 0
+    next_in_line = contested(seating.score, served, seating.site, waiting)[0][last]
     entered = (
         moved & follows & seated & ~seating.seated[last] & (seating.score[last] <= next_in_line)
     )

@@ -48,14 +48,10 @@ def read_scores(sheets: list[Sheet], measure: str | None, calendar: Calendar) ->
     labelled = all("window" in sheet for sheet in sheets)
     sheet = Sheet.join(students.restore_zeros(sheets))
 
-    if "skip" in sheet:
-        skip = sheet["skip"]
-        for reason in sorted(set(skip.texts) - {""}):
-            rows = (skip.texts == reason)[skip.codes]
-            entries.append(sheet.account(rows, "excluded", reason, "score"))
-        if skip.filled.all():
-            raise RecordsError(f"{sheet.name}: every test is left out, as {skip.texts[0]}.")
-        sheet = sheet.keep(~skip.filled)
+    sheet, skipped = sheet.without_skipped("score")
+    if not len(sheet):
+        raise RecordsError(f"{sheet.name}: every test is left out, as {skipped[0].reason}.")
+    entries += skipped
     score = cells.numbers(sheet, "score")
     if np.isnan(score).all():
         sheet.fail(np.isnan(score), "score", "no row has a score", "Fill in the scores.")

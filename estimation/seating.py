@@ -57,7 +57,7 @@ def find_seating(records: Records) -> Seating:
     student, window, score = (records.column(n)[screened] for n in ("student", "window", "score"))
     site = group_ids(window, school[screened])
     steady = np.bincount(anchor, changed & ~screened)[anchor][screened] == 0
-    moved[screened] = _uneven_spells(records, site, window, (settled > 1) & steady)
+    moved[screened] = _uneven_spells(records, site, window, settled > 1, steady)
     decided = (settled > 0) & (np.bincount(window, settled > 1) > 0)[window]
     return Seating(student, school[screened], window, site, score, settled > 1, decided, moved)
 
@@ -70,15 +70,26 @@ def _settling_times(since: Floats, school: Ints, entered: Bools) -> Floats:
     return np.maximum(usual + 2 * WEEK, _SETTLING)[school]
 
 
-def _uneven_spells(records: Records, site: Ints, window: Ints, seated: Bools) -> Bools:
-    """Mark the seated whose support began much later, or ended much sooner, than their peers'."""
+def _uneven_spells(
+    records: Records, site: Ints, window: Ints, seated: Bools, steady: Bools
+) -> Bools:
+    """Mark the students whose support was much longer or shorter than their peers'.
+
+    Without a seat, that is a spell that ran on, or that began after a screening which they missed.
+    """
     history, uneven = records.screenings, np.zeros(len(site), dtype=bool)
-    rows = np.flatnonzero(seated & ~ends(history.first))
-    if not len(rows) or "served" not in records.table:
+    judged = steady & ~ends(history.first)
+    if not judged.any() or "served" not in records.table:
         return uneven
     until_next = np.add.reduceat(
         np.nan_to_num(records.column("served")), np.flatnonzero(records.screened)
     )
+    leaving = pd.Series(until_next).where(judged & ~seated & previous(seated, history.first))
+    runs_on = leaving.groupby(site).transform("median").where(leaving.notna(), 0).to_numpy()
+    uneven = judged & ~seated & (until_next > runs_on + _UNEVEN)
+    rows = np.flatnonzero(judged & seated)
+    if not len(rows):
+        return uneven
     served = until_next[rows]
     spans = pd.DataFrame({"served": served, "unserved": history.gap[rows + 1] - served})
     usual = spans.groupby(group_ids(site[rows], window[rows + 1])).transform("median")

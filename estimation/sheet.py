@@ -179,6 +179,17 @@ class Sheet:
             return self
         return replace(self, columns={**self.columns, column: self.columns[column].map(change)})
 
+    def without_skipped(self, column: str | None = None) -> tuple["Sheet", list[Entry]]:
+        """Leave out the rows that their layout skips, and account for them."""
+        if "skip" not in self:
+            return self, []
+        skip = self["skip"]
+        entries = [
+            self.account((skip.texts == reason)[skip.codes], "excluded", reason, column)
+            for reason in sorted(set(skip.texts) - {""})
+        ]
+        return self.keep(~skip.filled), entries
+
     def of_parts(self, setting: Callable[[Part], object]) -> np.ndarray:
         """Return for each row what its part says."""
         return np.array([setting(part) for part in self.parts])[self.part]

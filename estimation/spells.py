@@ -4,8 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from estimation.arrays import Bools, Floats, Ints, ends, following
+from estimation.arrays import Bools, Floats, Ints, ends, following, group_ids, latest, starts
+from estimation.clock import WEEK
+
+_ONE_ROUND = 4 * WEEK  # tests this far from a round's middle may still be part of it
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,16 +70,20 @@ class Spells:
         years = self._total(self._pieces[1] >= 2, self.tests, following(self.tests, self.first))
         return np.where(self.listed, years, np.nan)
 
-    def tiers(self, decision: Bools, grace: float) -> Ints:
-        """Return the tier from each `decision` to the next, on every row between; 0 if unknown.
+    def tiers(self, table: pd.DataFrame, grace: float) -> Ints:
+        """Return the tier from each screening to the next, on every row between; 0 if unknown.
 
         A spell is a placement if it starts in the period or fills most of it. One that runs on
         for some days past a screening is not. Groups start on one day for all, which may fall up
-        to `grace` before a late student's test.
+        to `grace` before a late student's test. A missed round ends the period too.
         """
-        opening = decision | self.first
+        screening = table.window.to_numpy() >= 0
+        missed = self._missed_rounds(table, screening)
+        absent = table.score.isna().to_numpy() & (np.abs(self.tests - missed) < _ONE_ROUND)
+        opening = screening | self.first | absent
         opens = self.tests[opening]
         closes = following(self.tests, self.first)[ends(opening)]
+        closes = np.where(screening[opening], np.minimum(closes, missed[opening]), closes)
         early = np.minimum(grace, (closes - opens) / 4)
         tier = np.where(closes > opens, 1, 0)
         for level in (2, 3):
@@ -84,3 +92,20 @@ class Spells:
             covered = self._total(self._pieces[1] >= level, opens, closes)
             tier[(2 * covered > closes - opens) | ((begun > 0) & (covered > 0))] = level
         return tier[np.cumsum(opening) - 1]
+
+    def _missed_rounds(self, table: pd.DataFrame, screening: Bools) -> Floats:
+        """Return when schoolmates were next screened, if that was without the student.
+
+        It stands on each screening and the rows that follow it, and is infinity elsewhere.
+        """
+        missed, time = np.full(len(table), np.inf), table.time.to_numpy()
+        rows = np.flatnonzero(screening)
+        if not len(rows):
+            return missed
+        last = ends(starts(np.cumsum(self.first)[rows]))
+        own = np.where(last, np.nan, np.roll(time[rows], -1))
+        site = group_ids(table.window.to_numpy()[rows], table.school.cat.codes.to_numpy()[rows])
+        usual = pd.Series(own).groupby(site).transform("median").to_numpy()
+        skipped = (last | (own > usual + 2 * _ONE_ROUND)) & (usual > time[rows] + _ONE_ROUND)
+        missed[rows[skipped]] = (self.tests[rows] - time[rows] + usual)[skipped]
+        return missed[latest(screening | self.first)]

@@ -205,8 +205,9 @@ def _summarise(
     if len(tips):
         rate, noise = tips.iloc[0]
         allowed = tips.override.between(low, high) & tips.teacher_noise.between(*found.noise_range)
+        supposed = f"{rate:.0%} with an error of {noise:g} SD" if rate else "none"
         sentences.append(
-            f"{conclusion} changes if teachers decided {rate:.0%} with an error of {noise:g} SD. "
+            f"{conclusion} changes if teachers decided {supposed}. "
             + (
                 "The placements on record allow a supposition that changes it."
                 if allowed.any()

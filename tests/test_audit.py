@@ -341,3 +341,16 @@ def test_records_with_no_placements_give_empty_tables():
 def test_real_scores(planted, override):
     result = rp.audit(rp.read_records(planted("easycbm.csv", "--grade", 3, "--override", override)))
     assert result.verdict.identified == (result.exception_rate == 0) == (not override)
+
+
+def test_a_weak_school_under_a_high_cut_is_not_a_caseload():
+    rng = np.random.default_rng(0)
+    level = rng.normal(size=2000) - 1.7 * (np.arange(2000) < 300)
+    scores = pd.DataFrame(
+        {"student": np.arange(2000).repeat(6), "time": [*np.arange(6) / 7] * 2000}
+    )
+    scores["school"] = np.where(scores.student < 300, "Weak", "Other")
+    scores["score"] = 100 + 10 * (level.repeat(6) + rng.normal(0, 0.4, len(scores)))
+    scores["tier"] = 1 + (scores.score < 94)
+    assert (scores.groupby("student").tier.max()[:300] == 2).mean() > 0.9
+    assert rp.audit(rp.read_records(scores)).verdict.identified

@@ -134,3 +134,19 @@ def test_weekly_probes_are_not_taken_for_the_screening(source):
     spells = seated.assign(start=(seated.day + 5) / 365.25, end=(seated.until + 3) / 365.25)
     sources = (both, None) if source == "tiers" else (both.drop(columns="tier"), spells)
     assert list(rp.read_records(*sources).screened) == list(both.probe.isna())
+
+
+@pytest.mark.parametrize(("code", "share"), [(-1, 0.03), (-99, 0.002), (-99, 0.1), (999, 0.1)])
+def test_a_code_for_no_test_is_no_score(code, share):
+    scores = rp.GrowthModel(obs_mean=50, obs_std=35).simulate(300, [0, 0.3, 0.6]).scores
+    coded = np.arange(len(scores)) % round(1 / share) == 1
+    scores["score"] = scores.score.clip(lower=1).round().mask(coded, code)
+    table = rp.read_records(scores).table
+    assert table.rejected_score.dropna().tolist() == [code] * coded.sum()
+
+
+@pytest.mark.parametrize(("mean", "value"), [(20, -1), (950, 999)])
+def test_a_code_that_the_scale_reaches_is_a_score(mean, value):
+    scores = rp.GrowthModel(obs_mean=mean, obs_std=30).simulate(400, [0, 0.3, 0.6]).scores
+    table = rp.read_records(scores.round({"score": 0})).table
+    assert (table.score == value).sum() == (scores.score.round() == value).sum() >= 3

@@ -165,3 +165,14 @@ def test_any_graph_is_drawn_with_causes_first_and_its_text_as_text():
     assert len(set(at.values())) == len(graph.nodes)
     with pytest.raises(rp.GraphError, match="1 to 150 nodes"):
         rp.unroll("cut-score", 60).graph.draw()
+
+
+@pytest.mark.parametrize("ask", ["adjustment_sets", "front_door", "instruments", "assess"])
+def test_a_graph_of_another_library_gets_the_way_to_convert_it(ask):
+    with pytest.raises(rp.GraphError, match="from_networkx"):
+        getattr(rp, ask)(nx.DiGraph([("X", "Y")]), "X", "Y")
+
+
+def test_a_name_that_a_space_has_split_is_pointed_out():
+    graph = rp.CausalGraph.from_dagitty("dag { Fall score -> X -> Y }")
+    assert "No edge touches Fall" in rp.assess(graph, "X", "Y").explanation

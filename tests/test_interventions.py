@@ -176,6 +176,125 @@ def test_a_layout_for_the_spells(write):
     assert days_of(rp.read_records(write(SCORES), spells, layout=layout)) == [10, 0, 0, 0]
 
 
+def district(years=1, size=300, seed=0):
+    """Return dated screenings of two schools, and the spells of a strict cut."""
+    rng, rounds = np.random.default_rng(seed), []
+    level = rng.normal(100, 30, size)
+    for year in range(years):
+        for day in ("2021-09-10", "2022-01-14", "2022-05-13"):
+            date = pd.Timestamp(day) + pd.DateOffset(years=year)
+            score = level + rng.normal(0, 10, size)
+            rounds.append(pd.DataFrame({"student": range(size), "date": date, "score": score}))
+    scores = pd.concat(rounds, ignore_index=True)
+    scores["school"] = np.where(scores.student % 2, "Oak", "Elm")
+    seated = scores[(scores.score < 75) & (scores.date.dt.month != 5)]
+    spells = seated[["student", "school"]].assign(
+        start=seated.date + pd.Timedelta(days=14), end=seated.date + pd.Timedelta(days=116), tier=2
+    )
+    return scores, spells
+
+
+def test_open_spells_end_with_their_year_where_each_year_has_a_new_list():
+    scores, spells = district(years=2)
+    spring = spells.start.dt.month == 1
+    closed = spells.assign(end=spells.end.mask(spring, spells.end + pd.Timedelta(days=3)))
+    records = rp.read_records(scores, spells.assign(end=spells.end.mask(spring)))
+    assert days_of(records) == days_of(rp.read_records(scores, closed))
+    assert "end with their school year" in records.notes[0]
+
+
+@pytest.mark.parametrize("word", ["moved", "Withdrawn", "exited"])
+def test_a_spell_that_ended_on_no_date_does_not_go_on(write, word):
+    spells = write(HEADER + f"01,2024-09-20,{word},2\n", "groups.csv")
+    with pytest.raises(rp.RecordsError, match=r"row 2, column 'end'.*when the support ended"):
+        rp.read_records(write(SCORES), spells)
+    gone = write(SCORES.replace("01,2025-01-14,60\n", ""))
+    assert not rp.read_records(gone, spells).table.dose.any()
+
+
+def test_schools_and_years_with_no_spells_are_named():
+    scores, spells = district(years=2)
+    assert not rp.read_records(scores, spells).notes
+    some = spells[(spells.start > "2022-08-01") & (spells.school == "Oak")]
+    assert "for 2021-22; Elm in 2022-23." in rp.read_records(scores, some).notes[0]
+
+
+@pytest.mark.parametrize("column", ["Area of Concern", "Program"])
+def test_a_programme_in_another_subject_is_no_dose(write, column):
+    def read(first, second, **options):
+        rows = f"01,2024-09-10,,2,{first}\n02,2024-09-10,,2,{second}\n"
+        spells = write(f"student,start,end,tier,{column}\n{rows}", "groups.csv")
+        layout = {"values": {"measure": "Oral reading"}}
+        return days_of(rp.read_records(write(SCORES), spells, layout=layout, **options))
+
+    assert read("Read Naturally", "LLI") == [126, 0, 126, 0]
+    assert read("Fluency", "i-Ready Math") == [126, 0, 0, 0]
+    with pytest.raises(rp.RecordsError, match=r"do the math, lli.*--subject"):
+        read("LLI", "Do the Math")
+    assert read("LLI", "Do the Math", subjects="LLI") == [126, 0, 0, 0]
+
+
+def test_worksheets_of_spells(write, tmp_path):
+    def read(other, title="Student ID", **options):
+        with pd.ExcelWriter(tmp_path / "groups.xlsx") as book:
+            for name, column, student in (("Reading", "ID #", "01"), (other, title, "02")):
+                row = {column: student, "Date Entered": "2024-09-10", "Stop": "", "MTSS Tier": 2}
+                pd.DataFrame([row]).to_excel(book, sheet_name=name, index=False)
+        return days_of(rp.read_records(write(SCORES), tmp_path / "groups.xlsx", **options))
+
+    assert read("Oak") == [126, 0, 126, 0]
+    assert read("Math", subjects="reading") == [126, 0, 0, 0]
+    with pytest.raises(rp.RecordsError, match="math, reading"):
+        read("Math")
+    with pytest.raises(rp.RecordsError, match=r"\[Oak\]: there is no column 'student'"):
+        read("Oak", title="Child")
+
+
+def test_spells_that_never_took_place_are_left_out(write):
+    rows = "01,2024-09-10,,2,Active\n02,2024-09-10,,2,Parent Declined\n"
+    spells = write("student,start,end,tier,Status\n" + rows, "groups.csv")
+    records = rp.read_records(write(SCORES), spells)
+    assert days_of(records) == [126, 0, 0, 0]
+    assert records.set_aside.reason.tolist() == ["Status is parent declined"]
+    layout = {"extends": "interventions", "skip": [{"column": "Status", "values": ["active"]}]}
+    assert days_of(rp.read_records(write(SCORES), spells, layout=layout)) == [0, 0, 126, 0]
+
+
+def test_a_frequency_in_words_multiplies_the_minutes(write):
+    rows = "01,2024-09-10,,2,30,3x/week\n02,2024-09-10,,2,30 min,Daily\n"
+    spells = write("student,start,end,tier,Minutes,Frequency\n" + rows, "groups.csv")
+    assert days_of(rp.read_records(write(SCORES), spells, full_minutes=90)) == [126, 0, 210, 0]
+
+
+def test_tiers_that_the_spells_do_not_list_are_pointed_out():
+    scores, spells = district()
+    risk = scores.assign(tier=1 + (scores.score < 90))
+    assert "risk level" in rp.read_records(risk, spells).notes[0]
+
+
+@pytest.mark.parametrize("absence", ["no row", "empty", "false zero"])
+def test_a_spell_after_a_missed_screening_is_not_the_placement_of_the_one_before(absence):
+    scores, spells = district(years=2)
+    fall = scores.index[(scores.date == "2022-09-10") & (scores.score > 110)][:1]
+    late = spells[spells.start == "2022-09-24"][:1].assign(student=scores.student[fall[0]])
+    scores.loc[fall, "score"] = 0 if absence == "false zero" else np.nan
+    scores = scores.dropna() if absence == "no row" else scores
+    audit = rp.audit(rp.read_records(scores, pd.concat([spells, late])))
+    assert len(audit.cuts) == 8 and audit.exception_rate == 0
+    # Only the zero is a record that explains the seat.
+    assert audit.verdict.identified == (absence == "false zero") == audit.moves.empty
+
+
+def test_a_spell_that_alone_runs_weeks_past_a_screening_is_a_move():
+    scores, spells = district()
+    winter = spells.student[spells.start.dt.month == 1]
+    leaver = spells.index[~spells.student.isin(winter)][0]
+    spells.loc[leaver, "end"] += pd.Timedelta(weeks=8)
+    audit = rp.audit(rp.read_records(scores, spells))
+    assert not audit.verdict.identified
+    assert audit.moves.student.tolist() == [str(spells.student[leaver])]
+
+
 def test_a_spell_that_was_never_closed_is_pointed_out():
     days = ["2023-09-10", "2024-05-10", "2024-09-10"]
     scores = pd.DataFrame({"student": list("abcd") * 3, "date": np.repeat(days, 4), "score": 1.0})

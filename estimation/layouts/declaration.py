@@ -34,6 +34,7 @@ Field = Literal[
     "minutes",
     "sessions",
     "session_minutes",
+    "program",
 ]
 Titles: TypeAlias = str | list[str]
 Value: TypeAlias = str | int | float | date
