@@ -75,9 +75,9 @@ def _extreme(score: Floats, table: pd.DataFrame, first: Bools) -> Bools:
     trusted = ~np.isnan(distance) & ~suspect
     usual = _mean_of_others(distance, trusted, student)
     change = np.abs(distance - usual)
-    changes = change[trusted & ~np.isnan(usual)]
-    unlike_self = change > (_UNLIKE_SELF * 1.4826 * np.median(changes) if len(changes) else np.inf)
-    no_need = np.isnan(usual) & far & ((distance > 0) | (score < 0))
+    unlike_self = change > _UNLIKE_SELF * _change_spread(change, trusted, cell)
+    zeroed = np.bincount(student, zero)[student] > 0
+    no_need = np.isnan(usual) & ((far & ((distance > 0) | (score < 0))) | (high & zeroed))
     implausible = suspect & (unlike_self | no_need | (np.abs(distance) > _IMPOSSIBLE))
     if not zero.any():
         return implausible
@@ -99,6 +99,16 @@ def _extreme(score: Floats, table: pd.DataFrame, first: Bools) -> Bools:
     coded = pile | (habit & (just_above < _NOT_THICK * positive))
     slip = implausible & (thin | (usual > 0))
     return np.where(zero, (coded & ~vouched) | slip | (least > _OFF_SCALE * spread), implausible)
+
+
+def _change_spread(change: Floats, trusted: Bools, cell: Ints) -> Floats:
+    """Return the robust SD of students' changes: the district's, or a noisier window's own."""
+    rows = trusted & ~np.isnan(change)
+    if not rows.any():
+        return np.full(len(cell), np.inf)
+    by_cell = pd.Series(change[rows]).groupby(cell[rows])
+    own = by_cell.median()[by_cell.size() >= _MIN_WINDOW].reindex(range(cell.max() + 1))
+    return 1.4826 * np.fmax(own.to_numpy(), np.median(change[rows]))[cell]
 
 
 def _middle_and_spread(score: Floats, cell: np.ndarray, least: int) -> tuple[Floats, Floats]:

@@ -32,6 +32,7 @@ def find_windows(table: pd.DataFrame, first: Bools, label: Ints | None) -> tuple
     seated, ever_seated = _seated_before(table, first)
     dosed, placed = (table.dose + table.dose3).to_numpy() > 0, table.tier.to_numpy() > 1
     unmoved = placed == previous(placed, first)
+    paused = _after_a_break(table, first)
     school = table.school.cat.codes.to_numpy()
     window, rounds = np.full((2, len(table)), -1)
     centres: list[float] = []
@@ -52,7 +53,7 @@ def find_windows(table: pd.DataFrame, first: Bools, label: Ints | None) -> tuple
         for members in group_rows(local):
             members = chosen = rows[members]
             if not starts(student[members]).all():
-                columns = (time, school, student, seated, dosed, unmoved)
+                columns = (time, school, student, seated, dosed, unmoved, paused)
                 chosen = members[_screenings(*(column[members] for column in columns))]
             if len(chosen) >= students / 2 or seated[chosen].mean() < 0.8:
                 window[chosen] = rounds[members] = len(centres)
@@ -85,8 +86,22 @@ def _seated_before(table: pd.DataFrame, first: Bools) -> tuple[Bools, Bools]:
     return seated, np.bincount(student, seated)[student] > 0
 
 
+def _after_a_break(table: pd.DataFrame, first: Bools) -> Bools:
+    """Mark the tests before which the spells show some days without support."""
+    if "served" not in table:
+        return np.zeros(len(table), dtype=bool)
+    time = table.time.to_numpy()
+    return time - previous(time + table.served.to_numpy(), first) > WEEK / 2
+
+
 def _screenings(
-    time: Floats, school: Ints, student: Ints, seated: Bools, dosed: Bools, unmoved: Bools
+    time: Floats,
+    school: Ints,
+    student: Ints,
+    seated: Bools,
+    dosed: Bools,
+    unmoved: Bools,
+    paused: Bools,
 ) -> Ints:
     """Pick each student's screening from among the monitoring tests and retests of one window.
 
@@ -106,8 +121,10 @@ def _screenings(
     outside = (beyond > WEEK / 2) & (unseated | (company < 0.5))
     order = np.lexsort((np.abs(time - centre), -company, unmoved, seated, outside, student))
     best = order[starts(student[order])]
-    # A make-up test comes alone, and a probe as one of a series.
-    probe = seated & ~unseated & (np.bincount(student)[student] > 2)
+    # A make-up test comes alone, or soon after the round and between spells. A probe is one of a
+    # series, or comes well before the round.
+    probe = (np.bincount(student)[student] > 2) | (time < opens - 2 * WEEK)
+    probe &= seated & ~unseated & ~(paused & (time > closes) & (beyond < 2 * WEEK))
     return best[~(outside & probe & unmoved)[best]]
 
 

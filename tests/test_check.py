@@ -150,3 +150,20 @@ def test_a_code_that_the_scale_reaches_is_a_score(mean, value):
     scores = rp.GrowthModel(obs_mean=mean, obs_std=30).simulate(400, [0, 0.3, 0.6]).scores
     table = rp.read_records(scores.round({"score": 0})).table
     assert (table.score == value).sum() == (scores.score.round() == value).sum() >= 3
+
+
+def test_one_very_high_score_among_zeros_is_not_believed():
+    scores = rp.GrowthModel(obs_mean=100, obs_std=25).simulate(300, [0, 0.3, 0.6]).scores
+    own = scores.student == scores.student[0]
+    scores.loc[own, "score"] = [0, scores.score[scores.time == 0.3].median() + 135, 0]
+    records = rp.read_records(scores)
+    assert records.table.score.isna().tolist()[:3] == [False, True, False]
+
+
+def test_zeros_at_the_floor_of_a_noisy_first_window_are_kept():
+    rng = np.random.default_rng(0)
+    level = rng.normal(size=(1000, 1))
+    score = [15, 60, 80, 100] + level * [8, 25, 25, 25] + rng.normal(0, [10, 4, 4, 4], (1000, 4))
+    scores = pd.DataFrame({"student": np.arange(1000).repeat(4), "score": score.clip(0).ravel()})
+    table = rp.read_records(scores.assign(time=np.tile([0, 0.2, 0.4, 0.6], 1000))).table
+    assert (table.score == 0).sum() == (score <= 0).sum()

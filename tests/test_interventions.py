@@ -285,6 +285,22 @@ def test_a_spell_after_a_missed_screening_is_not_the_placement_of_the_one_before
     assert audit.verdict.identified == (absence == "false zero") == audit.moves.empty
 
 
+@pytest.mark.parametrize("made_up", [True, False])
+def test_probes_are_told_from_a_late_or_missed_screening(made_up):
+    scores, spells = district()
+    fall = spells[spells.start == "2021-09-24"]
+    seated = scores[scores.student.isin(fall.student) & (scores.date == "2021-09-10")]
+    days = ["2021-10-15", "2021-11-20", "2021-12-10"] + ["2021-12-20"] * made_up
+    probes = pd.concat([seated.assign(date=pd.Timestamp(day), score=60.0) for day in days])
+    leaver = fall.student[~fall.student.isin(spells.student[spells.start > "2022"])].iloc[0]
+    winter = (scores.student == leaver) & (scores.date == "2022-01-14")
+    scores.loc[winter, "date"] = pd.Timestamp("2022-01-24")
+    scores = scores if made_up else scores[~winter]
+    records = rp.read_records(pd.concat([scores, probes]), spells)
+    assert (records.table.window >= 0).sum() == len(scores)
+    assert rp.audit(records).verdict.identified
+
+
 def test_a_spell_that_alone_runs_weeks_past_a_screening_is_a_move():
     scores, spells = district()
     winter = spells.student[spells.start.dt.month == 1]
