@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from estimation.arrays import Floats, Ints
+from estimation.convergence import Diagnosis, diagnose
 from estimation.lps.items import Rasch, Share
 from estimation.lps.state import State
 from estimation.lps.trial import Trial
@@ -37,6 +38,10 @@ class Latents:
     """The mean of each student's standardised outcome, given that eta."""
     items: Floats
     """As the measurement model takes them with that eta."""
+
+    def spaced(self, count: int) -> Ints:
+        """Return the indices of this many of the joint draws, evenly spread."""
+        return np.unique(np.linspace(0, len(self.eta) - 1, count).astype(int))
 
 
 class Recorder:
@@ -139,6 +144,16 @@ class Recorder:
             name: links.get(name, np.copy)(items[..., column])  # type: ignore[operator]
             for column, name in enumerate(model.parameters)
         }
+
+    def diagnose(self) -> Diagnosis:
+        """Diagnose the structural parameters and, once they pass, the items' too."""
+        structural, items = self.draws()
+        if not (first := diagnose(structural)).converged or not items:
+            return first
+        # A graded item has NaN for any threshold that it lacks.
+        second = diagnose({name: np.nan_to_num(values) for name, values in items.items()})
+        slowest = min(first, second, key=lambda each: each.ess)
+        return slowest._replace(rhat=max(first.rhat, second.rhat))
 
     def latents(self) -> Latents:
         mean, square = self._sums / (CHAINS * self.length)

@@ -10,6 +10,7 @@ from estimation.lps.draws import DIMS
 from estimation.lps.native import sample_native
 from estimation.lps.priors import LpsPriors
 from estimation.lps.results import LpsFit, MeasurementFit
+from estimation.lps.stan import sample_stan
 from estimation.lps.study import ResponseSource, Settings, Study, read_study
 from estimation.lps.trial import prepare
 from estimation.threads import one_blas_thread
@@ -100,8 +101,9 @@ def fit_study(study: Study, progress: bool = False) -> Any:
     """Return an `LpsFit`, or a `MeasurementFit` if the study has no outcome."""
     trial = prepare(study)
     if study.settings.engine == "stan":
-        raise RtiplanError("fit_lps has no Stan engine yet.")
-    recorder, diagnosis = sample_native(trial, progress)
+        recorder, diagnosis = sample_stan(trial)
+    else:
+        recorder, diagnosis = sample_native(trial, progress)
     structural, items = recorder.draws()
     draws = structural | items
     dims = {name: DIMS[name] for name in draws if name in DIMS}

@@ -32,8 +32,7 @@ class Chain:
         self.item_prior = self.priors.of(model.columns(key))
         self.is_intercept = model.has("intercept", key)
 
-        explicit, treated, size, terms = trial.explicit, trial.treated, trial.size, len(trial.x)
-        classes = [slice(0, explicit), slice(explicit, treated), slice(treated, size)]
+        classes, treated, size, terms = trial.classes, trial.treated, trial.size, len(trial.x)
         self.mastery = Regression(np.vstack([np.ones(size), trial.x]), classes, trial.mastery_tree)
         self.mastery_prior = self.priors.of(("offset", *["beta_m"] * terms))
         self.blocks = np.zeros(trial.block.max() + 1)
@@ -50,10 +49,13 @@ class Chain:
     def sweep(self) -> None:
         trial = self.trial
         self._update_mastery()
-        self.state.impute(trial, True, self.rng)
-        self._update_sigma_m()
         if len(trial.y):
+            self.state.impute(trial, True, self.rng)
+            self._update_sigma_m(trial.treated)
             self._update_outcome()
+        else:
+            self._update_sigma_m(trial.explicit)
+            self.state.impute(trial, True, self.rng)
         if not isinstance(trial.model, Share):
             self._shift()
         if "slope" in trial.model.parameters:
@@ -150,14 +152,14 @@ class Chain:
         if len(trial.y):
             state.baseline += intercepts[1] - self.group_part
 
-    def _update_sigma_m(self) -> None:
-        state, treated, a = self.state, self.trial.treated, self.state.effects[0]
+    def _update_sigma_m(self, students: int) -> None:
+        state, a = self.state, self.state.effects[0]
 
         def prior(sigma: float) -> float:
             own = -0.5 * (sigma / self.priors.sigma_m) ** 2
             return own + self._control_prior(self.control_sd, a * sigma)
 
-        drawn = self._draw_sd(state.sigma_m, state.eta[:treated] - state.expected[:treated])
+        drawn = self._draw_sd(state.sigma_m, state.eta[:students] - state.expected[:students])
         if self._accepts(prior(drawn) - prior(state.sigma_m)):
             state.sigma_m = drawn
 

@@ -1,6 +1,7 @@
 """The result of any check, and the one check that every fit makes: do the data decide `b1`?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,17 +15,30 @@ _MAX_PRIOR_SHARE, _MIN_F = 0.1, 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Check:
+class LpsCheck:
     """A check's verdict ("pass", "warn", or "skip" if it cannot run), evidence and sentence."""
 
     name: str
     status: str
     table: pd.DataFrame
     summary: str
+    details: dict[str, Any] = field(default_factory=dict)
+    """What its figure shows."""
 
     @classmethod
-    def of(cls, name: str, passed: object, table: pd.DataFrame, summary: str) -> "Check":
-        return cls(name, "pass" if passed else "warn", table, summary)
+    def of(
+        cls,
+        name: str,
+        passed: object,
+        table: pd.DataFrame,
+        summary: str,
+        details: dict[str, Any] | None = None,
+    ) -> "LpsCheck":
+        return cls(name, "pass" if passed else "warn", table, summary, details or {})
+
+    @classmethod
+    def skipped(cls, name: str, why: str) -> "LpsCheck":
+        return cls(name, "skip", pd.DataFrame(), why)
 
     @property
     def passed(self) -> bool:
@@ -34,7 +48,7 @@ class Check:
         return f"{self.name}: {self.status}. {self.summary}"
 
 
-def check_identification(trial: Trial, draws: dict[str, Floats]) -> Check:
+def judge_identification(trial: Trial, draws: dict[str, Floats]) -> LpsCheck:
     """Controls' etas are known only through the covariates, which act as instruments do.
 
     So their joint F statistic must pass the usual bar for instruments, 10; and the prior may
@@ -73,4 +87,4 @@ def check_identification(trial: Trial, draws: dict[str, Floats]) -> Check:
     else:
         summary = f"The data decide the slope: {evidence}"
     passed = f >= _MIN_F and prior_share <= _MAX_PRIOR_SHARE
-    return Check.of("Identification", passed, table, summary)
+    return LpsCheck.of("Identification", passed, table, summary)

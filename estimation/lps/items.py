@@ -139,6 +139,10 @@ class Measurement:
         """Return the responses as the model sees them, with NaN for any that it cannot take."""
         return np.where((values == 0) | (values == 1), values, np.nan)
 
+    def suits(self, values: Floats, item: Ints) -> bool:
+        """Whether the model is one to compare on these responses."""
+        return bool(np.isin(values, (0, 1)).all())
+
     def columns(self, key: Floats) -> tuple[str, ...]:
         """Name the parameter in each column of `items`."""
         return self.parameters
@@ -212,6 +216,9 @@ class Graded(Measurement):
         matches = key[item] == values[:, None]
         return np.where(matches.any(axis=1), matches.argmax(axis=1), np.nan)
 
+    def suits(self, values: Floats, item: Ints) -> bool:
+        return 2 < pd.Series(values).groupby(item).nunique().max() <= MAX_CATEGORIES
+
     def columns(self, key: Floats) -> tuple[str, ...]:
         return ("slope", *["intercept"] * (key.shape[1] - 1))
 
@@ -249,6 +256,9 @@ class Continuous(Measurement):
     def encode(self, values: Floats, item: Ints, key: Floats) -> Floats:
         return (values - key[item, 0]) / key[item, 1]
 
+    def suits(self, values: Floats, item: Ints) -> bool:
+        return not super().suits(values, item)
+
     def start(self, y: Floats, item: Ints, key: Floats) -> Floats:
         return np.zeros((len(key), 1))
 
@@ -267,6 +277,9 @@ class Share(Measurement):
 
     def encode(self, values: Floats, item: Ints, key: Floats) -> Floats:
         return values
+
+    def suits(self, values: Floats, item: Ints) -> bool:
+        return True
 
 
 MEASUREMENTS = {

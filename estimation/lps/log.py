@@ -62,6 +62,10 @@ class Log:
         return group_means(self.value, self.student)
 
     @cached_property
+    def standard_share(self) -> Floats:
+        return (self.share - self.share.mean()) / self.share.std()
+
+    @cached_property
     def widths(self) -> Ints:
         return self.model.widths(self.key)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from tqdm.auto import tqdm
 
-from estimation.convergence import MAX_RHAT, MIN_ESS, Diagnosis, diagnose
+from estimation.convergence import MAX_RHAT, MIN_ESS, Diagnosis
 from estimation.lps.draws import Recorder
 from estimation.lps.gibbs import Chain
 from estimation.lps.trial import Trial
@@ -29,37 +29,11 @@ def sample_native(trial: Trial, progress: bool) -> tuple[Recorder, Diagnosis]:
                     if sweep >= warmup:
                         recorder.add(index, chain.state)
                     bar.update()
-            if (diagnosis := diagnose_recorded(recorder)).converged:
+            if (diagnosis := recorder.diagnose()).converged:
                 return recorder, diagnosis
             if length >= most:
-                raise diagnosis.error(advice(trial, diagnosis.slowest))
+                raise diagnosis.error(trial.advice(diagnosis.slowest))
             if warmup and diagnosis.ess < MIN_ESS / 4:
                 recorder = Recorder(trial, rng)  # so slow a chain was still warming up
             shortfall = max(MIN_ESS / (diagnosis.ess + 1), (diagnosis.rhat - 1) / (MAX_RHAT - 1))
             warmup, length = 0, min(most, int(length * np.clip(1.1 * shortfall, 1.3, 3)))
-
-
-def diagnose_recorded(recorder: Recorder) -> Diagnosis:
-    """Diagnose the structural parameters and, once they pass, the items' too."""
-    structural, items = recorder.draws()
-    if not (first := diagnose(structural)).converged or not items:
-        return first
-    # A graded item has NaN for any threshold that it lacks.
-    second = diagnose({name: np.nan_to_num(values) for name, values in items.items()})
-    return min(first, second, key=lambda each: each.ess)._replace(rhat=max(first.rhat, second.rhat))
-
-
-def advice(trial: Trial, slowest: str = "") -> str:
-    """Say what the data probably lack, from the parameter that mixed worst."""
-    if slowest in ("a", "b0", "b1", "b2", "slope_per_iqr", "beta_y", "sigma_y"):
-        return (
-            "The data hardly show how the outcome depends on eta. That takes covariates that "
-            "predict eta, such as a pretest, and logs for many of the treated."
-        )
-    if slowest in ("sd_m", "sd_y"):
-        return "The groups are too few or too small to show their spread. Leave a level out."
-    simpler = " Try the Rasch model." if trial.model.name in ("2pl", "3pl") else ""
-    return (
-        f"The responses, {trial.log.worked.mean():.1f} a student, say too little about eta or "
-        f"the items, or do not measure one trait.{simpler}"
-    )

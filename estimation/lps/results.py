@@ -14,7 +14,7 @@ from estimation.errors import RtiplanError
 from estimation.files import Source
 from estimation.lps.balance import balance_p_value, balance_table
 from estimation.lps.draws import DIMS, Latents
-from estimation.lps.identification import Check, check_identification
+from estimation.lps.identification import LpsCheck, judge_identification
 from estimation.lps.predictor import CovariateModel, EffectPredictor
 from estimation.lps.study import Study
 from estimation.lps.trial import Trial, prepare
@@ -177,8 +177,8 @@ class LpsFit(MeasurementFit):
         return balance_p_value(self.study, self.trial)
 
     @cached_property
-    def identification(self) -> Check:
-        return check_identification(self.trial, self.draws)
+    def identification(self) -> LpsCheck:
+        return judge_identification(self.trial, self.draws)
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -46,7 +46,10 @@ class State:
     def impute(self, trial: Trial, treated: bool, rng: np.random.Generator) -> None:
         """Draw eta for one arm's students among those for whom it is integrated out."""
         rows = slice(trial.explicit, trial.treated) if treated else slice(trial.treated, None)
-        if len(mean := self.expected[rows]):
+        mean = self.expected[rows]
+        if not len(trial.y):
+            self.eta[rows] = mean + self.sigma_m * rng.standard_normal(len(mean))
+        elif len(mean):
             a, b0, b1, _ = self.effects
             slope, noise = a + b1 * treated, self.sigma_y[int(treated)] ** 2
             variance = 1 / (self.sigma_m**-2 + slope**2 / noise)
@@ -63,7 +66,7 @@ def starting_state(trial: Trial, rng: np.random.Generator) -> State:
     log, model, logged, levels = trial.log, trial.model, trial.logged, len(trial.groups)
     eta, items = np.zeros(trial.size), np.empty((len(log.key), len(model.columns(log.key))))
     if isinstance(model, Share):
-        eta[:logged] = (log.share - log.share.mean()) / log.share.std()
+        eta[:logged] = log.standard_share
     else:
         score, direction = _first_component(trial)
         eta[:logged] = 0.8 * score + rng.normal(0.3 * rng.normal(), 0.4, logged)
@@ -96,7 +99,7 @@ def _first_component(trial: Trial) -> tuple[Floats, Floats]:
     """Return students' rough scores, and -1 for each item that runs against the others."""
     log = trial.log
     centred = log.y - group_means(log.y, log.item)[log.item]
-    centred /= np.sqrt(group_means(centred**2, log.item))[log.item]
+    centred /= np.sqrt(group_means(centred**2, log.item) + 1e-9)[log.item]
     direction = np.ones(len(log.key))
     for _ in range(4 if "slope" in trial.model.parameters else 0):
         signed = centred * direction[log.item]

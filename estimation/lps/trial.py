@@ -22,7 +22,10 @@ MAX_TERMS, MAX_ITEMS, MIN_STUDENTS = 300, 5000, 10
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Students run from those with a log, through the other treated, to the controls."""
+    """Students run from those with a log, through the other treated, to the controls.
+
+    For the measurement model alone, all count as treated.
+    """
 
     settings: Settings
     ids: pd.Index
@@ -58,6 +61,11 @@ class Trial:
         """The students whose eta is sampled. The rest are normal, and are integrated out."""
         return self.treated if self.quadratic else self.logged
 
+    @property
+    def classes(self) -> list[slice]:
+        """Those students, the other treated, and the controls."""
+        return [slice(*ends) for ends in pairwise([0, self.explicit, self.treated, self.size])]
+
     @cached_property
     def z(self) -> Floats:
         return (np.arange(self.size) < self.treated).astype(float)
@@ -90,6 +98,21 @@ class Trial:
         """Whether each of these groups lies in one arm."""
         return _share_inside(group, self.z.astype(np.int64)) == 1
 
+    def advice(self, slowest: str = "") -> str:
+        """Say what the data probably lack, given the parameter that mixed worst."""
+        if slowest in ("a", "b0", "b1", "b2", "slope_per_iqr", "beta_y", "sigma_y"):
+            return (
+                "The data hardly show how the outcome depends on eta. That takes covariates that "
+                "predict eta, such as a pretest, and logs for many of the treated."
+            )
+        if slowest in ("sd_m", "sd_y"):
+            return "The groups are too few or too small to show their spread. Leave a level out."
+        simpler = " Try the Rasch model." if self.model.name in ("2pl", "3pl") else ""
+        return (
+            f"The responses, {self.log.worked.mean():.1f} a student, may say too little about eta "
+            f"or the items, or not measure one trait.{simpler}"
+        )
+
 
 def prepare(study: Study) -> Trial:
     """Set aside what the paper does, and refuse a trial that cannot identify the model."""
@@ -110,15 +133,13 @@ def prepare(study: Study) -> Trial:
     sieve.drop_responses("sections that a teacher cut short", responses["cut_short"].to_numpy())
     model = _measurement(settings, responses[sieve.responses])
     sieve.drop_items(settings.rare)
-    if arm is None:
-        sieve.drop_students("students with no log", ~sieve.has_log())
     logged = sieve.has_log()
     if logged.sum() < MIN_STUDENTS:
         raise NotEstimableError(
             f"Only {logged.sum()} {'treated ' * (arm is not None)}students have responses that can "
             f"be used, and it takes {MIN_STUDENTS}. {sieve.account_in_words()}"
         )
-    treated = logged if arm is None else arm
+    treated = np.ones(len(table), bool) if arm is None else arm
     rows = np.flatnonzero(sieve.students)
     keys = [*groups.values(), block, ~logged, ~treated]
     rows = rows[np.lexsort([key[rows] for key in keys])]
@@ -126,6 +147,9 @@ def prepare(study: Study) -> Trial:
     position[rows] = np.arange(len(rows))
     kept = responses[sieve.responses]
     log = _log_of(model, kept, position[sieve.student[sieve.responses]], notes)
+
+    if isinstance(model, Share) and not np.ptp(log.share):
+        raise NotEstimableError("Every student has the same share mastered.")
 
     table, n_logged = table.iloc[rows], int(logged.sum())
     raw_x, terms = Terms(settings.covariates).bind(table).evaluate(table)

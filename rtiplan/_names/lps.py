@@ -1,6 +1,16 @@
 HOMES: dict[str, tuple[str, ...]] = {
+    "estimation.lps.checks.alternatives": ("check_alternatives",),
+    "estimation.lps.checks.imputation": ("check_imputation",),
+    "estimation.lps.checks.order": ("check_order",),
+    "estimation.lps.checks.placebos": ("check_placebos",),
+    "estimation.lps.checks.predictive": ("check_mastery", "check_outcomes", "check_q3"),
+    "estimation.lps.checks.suite": ("check_identification", "check_lps"),
     "estimation.lps.fit": ("fit_lps", "fit_measurement"),
+    "estimation.lps.identification": ("LpsCheck",),
     "estimation.lps.predictor": ("EffectPredictor",),
     "estimation.lps.priors": ("LpsPriors",),
     "estimation.lps.results": ("LpsFit", "MeasurementFit"),
+    "estimation.lps.simulation": ("simulate_mastery_trial",),
+    "rtiplan.lps.figures": ("lps_figures",),
+    "rtiplan.lps.report": ("lps_report",),
 }

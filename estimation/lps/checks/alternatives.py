@@ -1,0 +1,103 @@
+"""The slope under other measurement models, and on subsets of the responses (section 8.1)."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Bools, group_means
+from estimation.errors import RtiplanError
+from estimation.lps.checks.refits import Sketch, analysed_study, sketch_refit
+from estimation.lps.identification import LpsCheck
+from estimation.lps.items import MEASUREMENTS
+from estimation.lps.results import LpsFit
+from estimation.lps.study import Study
+from estimation.workers import Workers, run_tasks
+
+Subsets: TypeAlias = Mapping[str, str | Callable[[pd.DataFrame], object]]
+"""For each label, a column of the responses that must be above zero, or a function of them."""
+
+_SHARE = MEASUREMENTS["share"].title
+_COLUMNS = ["students", "responses", "mean", "sd", "lower", "upper", "p_negative", "problem"]
+
+
+def check_alternatives(
+    fit: LpsFit, subsets: Subsets | None = None, workers: Workers = None
+) -> LpsCheck:
+    """Tabulate the slope per IQR under each other model that suits the responses, and on subsets.
+
+    The subsets are every section and block, the easier and the harder half of the sections, and
+    `subsets`. The observed share is shown for comparison, and does not enter the verdict.
+    """
+    studies = _variants(fit, subsets or {})
+    refits = run_tasks(sketch_refit, studies.values(), workers, "Alternatives")
+    main = Sketch.of(fit)
+    results = {f"{fit.trial.model.title} (this fit)": main} | dict(
+        zip(studies, refits, strict=True)
+    )
+    rows = [
+        {"problem": each}
+        if isinstance(each, str)
+        else {"students": each.students, "responses": each.responses, **each.slope_per_iqr}
+        for each in results.values()
+    ]
+    table = pd.DataFrame(rows, pd.Index(list(results), name="variant"), _COLUMNS)
+    table["problem"] = table["problem"].fillna("").astype(str)
+    judged = table.iloc[1:].drop(index=_SHARE, errors="ignore").dropna()
+    slope = main.slope_per_iqr
+    moved = judged.index[(judged["mean"] - slope["mean"]).abs() > judged["sd"].clip(slope["sd"])]
+    summary = (
+        f"The slope per IQR is {slope['mean']:.3f}, and from {judged['mean'].min():.3f} to "
+        f"{judged['mean'].max():.3f} in {len(judged)} refits."
+        if len(judged)
+        else "No refit could be compared."
+    )
+    if len(moved):
+        summary += f" It moves by over one SD under: {'; '.join(moved)}."
+    if len(failed := table.index[table["problem"] != ""]):
+        summary += f" These could not be fitted: {'; '.join(failed)}."
+    details = {"share": main if fit.measurement == "share" else results[_SHARE]}
+    passed = len(judged) and moved.empty
+    return LpsCheck.of("Other models and subsets", passed, table.reset_index(), summary, details)
+
+
+def subset_rows(responses: pd.DataFrame, subsets: Subsets) -> dict[str, Bools]:
+    """Return the responses that each subset keeps."""
+    kept = {}
+    for label, rule in subsets.items():
+        if isinstance(rule, str):
+            if rule not in responses or responses[rule].dtype.kind not in "iufb":
+                raise RtiplanError(
+                    f"The responses have no column of numbers {rule!r}. The columns are: "
+                    f"{', '.join(responses.columns)}."
+                )
+            kept[label] = (responses[rule] > 0).to_numpy()
+        else:
+            kept[label] = np.asarray(rule(responses.copy()))
+        if kept[label].dtype != bool or kept[label].shape != (len(responses),):
+            raise RtiplanError(f"The subset {label!r} must give True or False for each response.")
+    return kept
+
+
+def _variants(fit: LpsFit, subsets: Subsets) -> dict[str, Study]:
+    log, base = fit.trial.log, analysed_study(fit)
+    studies = {
+        model.title: analysed_study(fit, measurement=name)
+        for name, model in MEASUREMENTS.items()
+        if name != fit.measurement and model.suits(log.value, log.item)
+    }
+    aside = fit.trial.set_aside
+    if aside.filter(regex="^rare|^blocks", axis=0).to_numpy().any():
+        settings = replace(base.settings, rare=0)
+        studies["every section and block"] = replace(fit.study, settings=settings)
+    by_ease = np.array(log.labels)[np.argsort(-group_means(log.value, log.item), kind="stable")]
+    easier, harder = np.array_split(by_ease, 2)
+    halves: Subsets = {
+        "easier half of the sections": lambda responses: responses["item"].isin(easier),
+        "harder half of the sections": lambda responses: responses["item"].isin(harder),
+    }
+    for label, rows in subset_rows(base.responses, {**halves, **subsets}).items():
+        studies[label] = replace(base, responses=base.responses[rows])
+    return studies

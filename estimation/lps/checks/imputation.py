@@ -1,0 +1,64 @@
+"""Section 6.2's refit: draws of eta as multiple imputations in an ordinary mixed model."""
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+
+from estimation.arrays import Floats
+from estimation.lps.identification import LpsCheck
+from estimation.lps.nested import Regression, Summary
+from estimation.lps.results import LpsFit
+from estimation.threads import one_blas_thread
+
+_FIXED = 100.0  # an SD so wide that the blocks are fixed effects
+_MAX_SHIFT, _MAX_RATIO = 0.3, 1.3
+
+
+@one_blas_thread
+def check_imputation(fit: LpsFit) -> LpsCheck:
+    """Fit the outcome's regression by REML to each draw of eta, and pool by Rubin's rules."""
+    trial = fit.trial
+    fixed = np.vstack([trial.x, trial.crossed_blocks, trial.z])
+    regression = Regression(fixed, [slice(0, trial.size)], trial.outcome_tree)
+    ratios, estimates = np.full(len(trial.groups), 0.3), []
+    for eta in fit.latents.eta:
+        curve = [trial.z * eta**2] * trial.quadratic
+        summary = regression.summarise(np.ones(1), np.array([eta, *curve, trial.z * eta, trial.y]))
+        ratios, estimate, error = restricted_fit(summary, trial.size, ratios)
+        estimates.append((estimate * trial.y_sd, error * trial.y_sd))
+    slopes, errors = np.transpose(estimates)
+    b1, pooled_sd = fit.flat("b1"), np.sqrt(np.mean(errors**2) + slopes.var(ddof=1))
+    table = pd.DataFrame(
+        [("the posterior", b1.mean(), b1.std()), ("multiple imputation", slopes.mean(), pooled_sd)],
+        columns=["method", "b1", "sd"],
+    )
+    shift, ratio = abs(slopes.mean() - b1.mean()) / b1.std(), pooled_sd / b1.std()
+    agrees = shift < _MAX_SHIFT and 1 / _MAX_RATIO < ratio < _MAX_RATIO
+    verdict = "They agree." if agrees else "They differ, so priors or unequal variances matter."
+    summary_text = (
+        f"Mixed models on {len(slopes)} imputations of eta give b1 = {slopes.mean():.3g} (SE "
+        f"{pooled_sd:.2g}), against the posterior's {b1.mean():.3g} ({b1.std():.2g}). {verdict}"
+    )
+    return LpsCheck.of("Multiple imputation", agrees, table, summary_text)
+
+
+def restricted_fit(summary: Summary, size: int, start: Floats) -> tuple[Floats, float, float]:
+    """Return the groups' SDs over the residual's, and the last term's estimate and its SE."""
+    ridge = np.eye(len(summary.gram)) / _FIXED**2  # covariates may be collinear with the blocks
+    tree = summary.tree
+    freedom = size - len(ridge) + 1 - np.sum(tree.level == len(start))
+
+    def factor(ratios: Floats) -> tuple[Floats, float]:
+        gram, rise = summary.collapse(np.append(np.abs(ratios), _FIXED)[None])
+        return np.linalg.cholesky(gram + ridge), rise
+
+    def deviance(ratios: Floats) -> float:
+        root, rise = factor(ratios)
+        logs = 2 * np.log(root.diagonal())
+        return rise + logs[:-1].sum() + freedom * logs[-1]
+
+    if len(start):
+        options = {"xatol": 3e-3, "fatol": 1e-2}
+        start = minimize(deviance, np.abs(start) + 0.01, method="Nelder-Mead", options=options).x
+    root = factor(start)[0]
+    return np.abs(start), root[-1, -2] / root[-2, -2], root[-1, -1] / root[-2, -2] / freedom**0.5

@@ -1,0 +1,95 @@
+"""Section 4.2's check: does mastery depend on the order, or the number, of sections worked?"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Floats, Ints
+from estimation.errors import RtiplanError
+from estimation.lps.checks.refits import mastery_study
+from estimation.lps.fit import fit_study
+from estimation.lps.identification import LpsCheck
+from estimation.lps.results import MeasurementFit
+
+_NAME, _NUMBER = "Order and number of sections", "(sections worked)"
+_SWEEPS, _STEP, _CLEAR, _LARGE = 200, 1e-3, 2.58, 0.1
+
+
+def check_order(fit: MeasurementFit) -> LpsCheck:
+    """Put both in the measurement model. Each row is the change in eta, in its SDs, for one SD.
+
+    The number of sections joins the covariates in a refit. Order is then compared within
+    students and within items. Without an `order` column, the items' labels give the order.
+    """
+    if fit.measurement == "share":
+        return LpsCheck.skipped(_NAME, "The observed share has no model of the responses.")
+    trial, rows, sentences = fit.trial, {}, []
+    if np.ptp(trial.log.worked):
+        study = mastery_study(fit, trial.logged)
+        worked = pd.Series(trial.log.worked, trial.ids[: trial.logged], dtype=float)
+        settings = replace(study.settings, covariates=(*study.settings.covariates, _NUMBER))
+        students = study.students.assign(**{_NUMBER: worked})
+        try:
+            fit = fit_study(replace(study, settings=settings, students=students))
+        except RtiplanError as error:
+            sentences.append(f"The number of sections could not be fitted. {error}")
+        else:
+            beta = fit.flat("beta_m")[:, fit.trial.raw_x.columns.get_loc(_NUMBER)]
+            beta = beta / fit.flat("eta_sd")
+            rows["number of sections"] = beta.mean(), beta.std()
+            sentences.append(
+                f"One SD more sections goes with {beta.mean():+.2f} SDs of eta (SE "
+                f"{beta.std():.2f})."
+            )
+    if order := _order_effect(fit):
+        rows["order"] = order
+        sentences.append(
+            f"Working a section one SD later goes with {order[0]:+.2f} (SE {order[1]:.2f})."
+        )
+        if trial.log.order is None:
+            sentences.append("No order was recorded, so the items' labels stand for it.")
+    else:
+        sentences.append("Order cannot be told apart from the items: it is the same for everyone.")
+    if not rows:
+        return LpsCheck.skipped(_NAME, " ".join(sentences))
+    table = pd.DataFrame.from_dict(rows, "index", columns=["mean", "sd"]).reset_index(names="term")
+    drifts = order is not None and abs(order[0]) > max(_CLEAR * order[1], _LARGE)
+    if drifts:
+        sentences.append("So mastery changes as students go on, and eta partly measures use.")
+    return LpsCheck.of(_NAME, not drifts, table, " ".join(sentences))
+
+
+def _order_effect(fit: MeasurementFit) -> tuple[float, float] | None:
+    """One scoring step for order's coefficient, with students and items partialled out."""
+    log, items = fit.trial.log, fit.latents.items.mean(axis=0)
+    order = pd.Series(log.item if log.order is None else log.order)
+    position = order.groupby(log.student).rank().to_numpy()
+    rows = np.flatnonzero(np.isfinite(position))
+    if len(rows) < 2 or not np.ptp(position[rows]):
+        return None
+    student, item, position = log.student[rows], log.item[rows], position[rows]
+    eta = fit.latents.mean[student]
+    mean = log.model.expected(eta, item, items)
+    slope = (log.model.expected(eta + _STEP, item, items) - mean) / _STEP
+    direction = np.broadcast_to(log.model.slopes(items)[:, 0], len(items))[item]
+    weight = np.abs(slope * direction) + 1e-12
+    spread = position.std()
+    left = _within((position - position.mean()) / spread, weight, student, item)
+    if weight @ left**2 < 1e-6 * weight.sum():
+        return None
+    scores = left * direction * (log.y[rows] - mean) / (weight @ left**2)
+    eta_sd = fit.draws["eta_sd"].mean()
+    return float(scores.sum() / eta_sd), float(np.sqrt(scores @ scores) / eta_sd)
+
+
+def _within(values: Floats, weight: Floats, *groups: Ints) -> Floats:
+    """Remove each grouping's weighted means, by alternating projections."""
+    totals = [np.bincount(group, weight) + 1e-300 for group in groups]
+    for _ in range(_SWEEPS):
+        before = values
+        for group, total in zip(groups, totals, strict=True):
+            values = values - (np.bincount(group, weight * values) / total)[group]
+        if np.abs(values - before).max() < 1e-7:
+            break
+    return values

@@ -1,0 +1,79 @@
+"""Section 8.2's four placebo data sets, in which the true effect is known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Floats
+from estimation.errors import RtiplanError
+from estimation.lps.checks.refits import analysed_study, mastery_study, sketch_refit
+from estimation.lps.fit import fit_study
+from estimation.lps.identification import LpsCheck
+from estimation.lps.results import LpsFit
+from estimation.lps.study import Study
+from estimation.workers import Workers, run_tasks
+
+_NAME = "Placebo data sets"
+_AVERAGE, _SIZE = 0.2, 0.1  # in pooled SDs; the size is for one SD of eta
+
+
+def check_placebos(fit: LpsFit, workers: Workers = None) -> LpsCheck:
+    """Copy the treated as controls, plant four effects, and see whether refits find each slope.
+
+    The effects are none, random, linear in eta and quadratic in it. The refit is always linear,
+    so its target in the last is the best straight line.
+    """
+    trial, rng = fit.trial, np.random.default_rng(fit.study.settings.seed)
+    try:
+        eta = fit_study(mastery_study(fit, trial.treated)).eta["eta"].to_numpy()
+    except RtiplanError as error:
+        return LpsCheck.skipped(
+            _NAME, f"Eta could not be estimated from the treated alone. {error}"
+        )
+    eta = eta - eta.mean()
+    size, average = _SIZE * trial.y_sd, _AVERAGE * trial.y_sd
+    curves = {
+        "none": [0, 0, 0],
+        "random": [0, 0, average],
+        "linear": [0, -size / eta.std(), average],
+        "quadratic": [-size / eta.var(), 0, average + size],
+    }
+    effects = {name: np.polyval(curve, eta) for name, curve in curves.items()}
+    slopes = {name: np.polyfit(eta, effect, 1)[0].round(12) + 0 for name, effect in effects.items()}
+    effects["random"] = effects["random"] + rng.normal(0, size, len(eta))
+    studies = [_placebo(fit, effect) for effect in effects.values()]
+    results = dict(zip(curves, run_tasks(sketch_refit, studies, workers, "Placebos"), strict=True))
+    sketches = {name: each for name, each in results.items() if not isinstance(each, str)}
+    for name in (name for name in results if name not in sketches):
+        summary = f"The placebo with the effect {name!r} could not be fitted. {results[name]}"
+        return LpsCheck(_NAME, "warn", pd.DataFrame(), summary)
+    table = pd.DataFrame(
+        [
+            (name, effects[name].mean(), slopes[name], *each.mean_line, *each.b1_interval)
+            for name, each in sketches.items()
+        ],
+        columns=["effect", "true_b0", "true_b1", "b0", "b1", "lower", "upper"],
+    )
+    missed = table["effect"][~table["true_b1"].between(table["lower"], table["upper"])]
+    summary = "The 95% interval for b1 holds the planted slope in all four placebos."
+    if len(missed):
+        summary = f"The 95% interval for b1 misses the planted slope in: {', '.join(missed)}."
+    details = {"sketches": sketches, "curves": curves, "range": np.quantile(eta, [0.005, 0.995])}
+    return LpsCheck.of(_NAME, missed.empty, table, summary, details)
+
+
+def _placebo(fit: LpsFit, effect: Floats) -> Study:
+    """Groups that were assigned whole are copied too. In the others, the copies join them."""
+    trial = fit.trial
+    study = analysed_study(fit, trial.treated, effect="linear")
+    settings, treated, controls = study.settings, study.students.copy(), study.students.copy()
+    treated[settings.outcome] += effect
+    controls[settings.treatment] = 0.0
+    for name, group in trial.groups.items():
+        if name != settings.block:
+            codes = pd.Series(group, trial.ids).loc[treated.index]
+            treated[name], controls[name] = codes, codes + trial.size * trial.assigned_whole(group)
+    students = pd.concat([treated, controls], ignore_index=True)
+    who = pd.Categorical.from_codes(study.responses["student"].cat.codes, students.index)
+    return replace(study, students=students, responses=study.responses.assign(student=who))

@@ -1,0 +1,151 @@
+"""Posterior predictive checks of the outcomes, of mastery, and of one dimension (section 8.1)."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binom
+
+from estimation.arrays import Floats, group_means
+from estimation.lps.identification import LpsCheck
+from estimation.lps.log import Log
+from estimation.lps.results import LpsFit, MeasurementFit
+from estimation.threads import one_blas_thread
+
+_DRAWS, _SHOWN, _TAIL = 200, 30, 0.005
+_Q3_ITEMS, _Q3_STUDENTS, _Q3_TAIL, _Q3_MOST_EXTREME = 200, 20, 0.025, 0.1
+
+
+def check_outcomes(fit: LpsFit) -> LpsCheck:
+    """Compare each arm's outcomes with outcomes drawn from the fit."""
+    trial, rng = fit.trial, np.random.default_rng(fit.study.settings.seed)
+    arm = trial.z.astype(np.int64)
+    observed = trial.y_mean + trial.y_sd * trial.y
+
+    def statistics(y: Floats, fitted: Floats) -> dict[str, float]:
+        values = {}
+        for index, name in enumerate(("control", "treated")):
+            theirs, mean = y[arm == index], fitted[arm == index]
+            bend = np.corrcoef(theirs - mean, (mean - mean.mean()) ** 2)[0, 1]
+            shape = _shape(theirs) | {"curvature of the residuals": bend}
+            values |= {f"{name}: {title}": value for title, value in shape.items()}
+        return values
+
+    pairs, shown = [], []
+    for mean, sigma in zip(fit.latents.fitted, fit.at_snapshots("sigma_y"), strict=True):
+        fitted = trial.y_mean + trial.y_sd * mean.astype(float)
+        replicated = fitted + sigma[arm] * rng.standard_normal(trial.size)
+        pairs.append((statistics(observed, fitted), statistics(replicated, fitted)))
+        shown = [*shown[1 - _SHOWN :], replicated]
+    return _compared("Outcomes", "the outcomes", pairs, observed, shown)
+
+
+def check_mastery(fit: MeasurementFit) -> LpsCheck:
+    """Compare students' mean responses, and how sharply items follow them, with replicates."""
+    if fit.measurement == "share":
+        return LpsCheck.skipped("Mastery", "The observed share has no model of the responses.")
+    log = fit.trial.log
+    observed, pairs, shown = _response_statistics(log, log.y), [], []
+    for _, replicated in _replicates(fit):
+        pairs.append((observed, _response_statistics(log, replicated)))
+        shown = [*shown[1 - _SHOWN :], group_means(replicated, log.student)]
+    return _compared("Mastery", "the responses", pairs, group_means(log.y, log.student), shown)
+
+
+@one_blas_thread
+def check_q3(fit: MeasurementFit) -> LpsCheck:
+    """Yen's Q3, the correlation of two items' residuals, for each pair against its replicates.
+
+    It covers the 200 most worked items, and the pairs that 20 students or more have in common.
+    """
+    name, log = "One dimension (Yen's Q3)", fit.trial.log
+    if fit.measurement == "share":
+        return LpsCheck.skipped(name, "The observed share has no model of the responses.")
+    items = np.sort(np.argsort(-np.bincount(log.item), kind="stable")[:_Q3_ITEMS])
+    rows = np.flatnonzero(np.isin(log.item, items))
+    cells = np.searchsorted(items, log.item[rows]) * fit.trial.logged + log.student[rows]
+    worked, grid = np.zeros((2, len(items), fit.trial.logged), np.float32)
+    worked.ravel()[cells] = 1
+    common = worked @ worked.T
+    pair = np.nonzero(np.triu(common >= _Q3_STUDENTS, 1))
+    if not len(pair[0]):
+        return LpsCheck.skipped(name, f"No two items have {_Q3_STUDENTS} students in common.")
+
+    def q3(residuals: Floats) -> Floats:
+        grid.ravel()[cells] = residuals[rows]
+        mean, square, product = (
+            sums / np.maximum(common, 1)
+            for sums in (grid @ worked.T, grid**2 @ worked.T, grid @ grid.T)
+        )
+        variance = np.maximum(square - mean**2, 1e-12)
+        return ((product - mean * mean.T) / np.sqrt(variance * variance.T))[pair]
+
+    both = np.array([(q3(log.y - mean), q3(drawn - mean)) for mean, drawn in _replicates(fit)])
+    p_value = np.mean(both[:, 1] >= both[:, 0], axis=0)
+    labels = np.array(log.labels)[items]
+    table = pd.DataFrame(
+        {"first": labels[pair[0]], "second": labels[pair[1]], "students": common[pair].astype(int)}
+        | {"q3": both[:, 0].mean(axis=0, dtype=float), "p_value": p_value}
+    ).sort_values(["p_value", "q3"], ascending=[True, False], ignore_index=True)
+    extreme = np.sum(np.minimum(p_value, 1 - p_value) < _Q3_TAIL - 1e-9)
+    allowed = max(_Q3_MOST_EXTREME * len(table), binom.ppf(0.99, len(table), 2 * _Q3_TAIL))
+    verdict = (
+        "That is consistent with one dimension."
+        if extreme <= allowed
+        else "Some items share something besides eta, so eta is less precise than it looks."
+    )
+    summary = (
+        f"Over {len(table):,} pairs of items the median p-value is {np.median(p_value):.2f}, and "
+        f"{extreme / len(table):.0%} are extreme, where chance gives up to 5%. {verdict}"
+    )
+    return LpsCheck.of(name, extreme <= allowed, table, summary)
+
+
+def _replicates(fit: MeasurementFit) -> Iterator[tuple[Floats, Floats]]:
+    """Yield the responses' means, and new responses, at each of some draws."""
+    log, latents, rng = fit.trial.log, fit.latents, np.random.default_rng(fit.study.settings.seed)
+    for index in latents.spaced(_DRAWS):
+        given = latents.eta[index].astype(float)[log.student], log.item, latents.items[index]
+        yield log.model.expected(*given), log.model.simulate(*given, rng)
+
+
+def _shape(values: Floats) -> dict[str, float]:
+    centred = values - values.mean()
+    variance, (low, high) = np.mean(centred * centred), np.quantile(values, [0.01, 0.99])
+    skewness = np.mean(centred * centred * centred) / (variance**1.5 + 1e-300)
+    return {
+        "mean": values.mean(),
+        "SD": np.sqrt(variance),
+        "skewness": skewness,
+        "1st percentile": low,
+        "99th percentile": high,
+    }
+
+
+def _response_statistics(log: Log, y: Floats) -> dict[str, float]:
+    shape = _shape(group_means(y, log.student))
+    centred = y - group_means(y, log.item)[log.item]
+    rest = (np.bincount(log.student, centred)[log.student] - centred) / log.worked[log.student]
+    product, first, second = (
+        np.bincount(log.item, v) for v in (centred * rest, centred * centred, rest * rest)
+    )
+    spread = np.std(product / np.sqrt(first * second + 1e-300))
+    by_student = {f"students' mean response: {title}": value for title, value in shape.items()}
+    return by_student | {"items' correlation with the rest: SD": spread}
+
+
+def _compared(
+    name: str, subject: str, pairs: list[tuple[dict, dict]], observed: Floats, shown: list[Floats]
+) -> LpsCheck:
+    real, drawn = (pd.DataFrame(side) for side in zip(*pairs, strict=True))
+    table = pd.DataFrame(
+        {"observed": real.mean(), "replicated": drawn.mean()}
+        | {"lower": drawn.quantile(0.025), "upper": drawn.quantile(0.975)}
+        | {"p_value": ((drawn > real).mean() + (drawn >= real).mean()) / 2}
+    ).reset_index(names="statistic")
+    missed = table["statistic"][np.minimum(table["p_value"], 1 - table["p_value"]) < _TAIL]
+    summary = f"Replicates match {subject} on all {len(table)} statistics."
+    if len(missed):
+        summary = f"Replicates do not match {subject} in {'; '.join(missed)}."
+    details = {"observed": observed, "replicated": np.array(shown)}
+    return LpsCheck.of(name, missed.empty, table, summary, details)

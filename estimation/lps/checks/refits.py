@@ -1,0 +1,75 @@
+"""What the checks that fit the model again have in common."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Floats
+from estimation.errors import RtiplanError
+from estimation.lps.fit import fit_study
+from estimation.lps.results import LpsFit, MeasurementFit
+from estimation.lps.study import Study
+
+_LINES = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Sketch:
+    """The little that tables and figures need of a fit, to send back from a worker."""
+
+    students: int
+    responses: int
+    slope_per_iqr: pd.Series
+    lines: Floats
+    """Draws of `b0` and `b1`, shaped (draw, 2)."""
+    b1_interval: tuple[float, float]
+    mean_line: Floats
+    # One draw: each student's eta, arm and outcome, and the outcome's line in each arm.
+    eta: Floats
+    treated: Floats
+    outcome: Floats
+    arm_lines: Floats
+
+    @classmethod
+    def of(cls, fit: LpsFit) -> "Sketch":
+        trial, lines = fit.trial, np.column_stack([fit.flat("b0"), fit.flat("b1")])
+        eta = fit.latents.eta[-1].astype(float)
+        if fit.measurement == "share":
+            eta += trial.log.share[0] - eta[0]
+        arms = [np.polyfit(eta[trial.z == z], trial.y[trial.z == z], 1) for z in (0, 1)]
+        low, high = np.quantile(lines[:, 1], [0.025, 0.975])
+        return cls(
+            *(trial.size, len(trial.log.y), fit.slope_per_iqr, lines[:: len(lines) // _LINES]),
+            *((low, high), lines.mean(axis=0), eta, trial.z, trial.y, np.array(arms)),
+        )
+
+
+def sketch_refit(study: Study) -> Sketch | str:
+    """Return a sketch of the study's fit, or why it has none."""
+    try:
+        return Sketch.of(fit_study(study))
+    except RtiplanError as error:
+        return str(error)
+
+
+def analysed_study(fit: MeasurementFit, students: int | None = None, **changes: Any) -> Study:
+    """Return the study of the first `students` that the fit analysed, with changed settings."""
+    study, trial = fit.study, fit.trial
+    ids = trial.ids[:students].sort_values()
+    responses = study.responses[study.responses["student"].isin(trial.ids[: trial.logged])]
+    same = {"measurement": fit.measurement, "engine": "native", "max_unlogged": None}
+    return replace(
+        study,
+        settings=replace(study.settings, **same | changes),  # type: ignore[arg-type]
+        students=study.students.loc[ids],
+        responses=responses.assign(student=responses["student"].cat.set_categories(ids)),
+    )
+
+
+def mastery_study(fit: MeasurementFit, students: int) -> Study:
+    """Return the study of equations 4.1 and 6.1 alone, without any group that has become one."""
+    groups = [name for name, group in fit.trial.groups.items() if np.ptp(group[:students])]
+    changes = {"outcome": None, "treatment": None, "block": None, "effect": "linear"}
+    return analysed_study(fit, students, groups=tuple(groups), **changes)

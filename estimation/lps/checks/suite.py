@@ -1,0 +1,34 @@
+"""Every check in one call."""
+
+from estimation.lps.checks.alternatives import Subsets, check_alternatives, subset_rows
+from estimation.lps.checks.imputation import check_imputation
+from estimation.lps.checks.order import check_order
+from estimation.lps.checks.placebos import check_placebos
+from estimation.lps.checks.predictive import check_mastery, check_outcomes, check_q3
+from estimation.lps.identification import LpsCheck
+from estimation.lps.results import LpsFit
+from estimation.workers import Workers
+
+
+def check_identification(fit: LpsFit) -> LpsCheck:
+    """Do the covariates predict eta well enough for the data, not the prior, to decide `b1`?"""
+    return fit.identification
+
+
+def check_lps(
+    fit: LpsFit, subsets: Subsets | None = None, refits: bool = True, workers: Workers = None
+) -> dict[str, LpsCheck]:
+    """Run every check or, without `refits`, those that need no further sampling."""
+    subset_rows(fit.study.responses, subsets or {})  # refuse a bad one before the long work
+    checks = {
+        "identification": check_identification(fit),
+        "outcomes": check_outcomes(fit),
+        "mastery": check_mastery(fit),
+        "q3": check_q3(fit),
+        "imputation": check_imputation(fit),
+    }
+    if refits:
+        checks["order"] = check_order(fit)
+        checks["placebos"] = check_placebos(fit, workers)
+        checks["alternatives"] = check_alternatives(fit, subsets, workers)
+    return checks

@@ -1,0 +1,123 @@
+"""`rtiplan lps`."""
+
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import click
+
+import rtiplan
+from rtiplan.commands._shared import INPUT, out_option, plain_errors, say, seed_option
+from rtiplan.files import check_targets, write_files
+
+_TOP_LEVEL_COMMA = re.compile(r",(?![^()]*\))")
+
+
+def _listed(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+    return [part.strip() for text in texts for part in _TOP_LEVEL_COMMA.split(text) if part.strip()]
+
+
+def _priors(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict:
+    priors: dict[str, Any] = {}
+    for name, _, numbers in (text.partition("=") for text in texts):
+        values = tuple(click.FLOAT(number, option, context) for number in numbers.split(","))
+        priors[name.strip()] = values if len(values) > 1 else values[0]
+    return priors
+
+
+def _list_option(*names: str, help: str) -> Any:
+    return click.option(*names, multiple=True, callback=_listed, metavar="A,B", help=help)
+
+
+@click.command(
+    epilog="Example: rtiplan lps students.csv responses.csv --covariates 'pretest,pretest^2,sex' "
+    "--groups teacher,school --block block --out lps"
+)
+@click.argument("students", type=INPUT)
+@click.argument("responses", type=INPUT, required=False)
+@_list_option(
+    "--items", help="In place of RESPONSES: the items' columns in STUDENTS, such as 'q*'."
+)
+@click.option("--student", default="student", show_default=True, help="The column of IDs.")
+@click.option("--outcome", default="posttest", show_default=True, help="The outcome's column.")
+@click.option("--treatment", default="treated", show_default=True, help="The column of 0 or 1.")
+@_list_option("--covariates", "--covariate", help="Pre-treatment columns or formula terms.")
+@_list_option("--groups", "--group", help="Columns with nested random intercepts.")
+@click.option("--block", help="The column of randomisation blocks.")
+@click.option(
+    "--measurement",
+    metavar="MODEL",
+    help="rasch, 2pl, 3pl, graded, continuous or share. By default the responses decide.",
+)
+@click.option("--effect", type=click.Choice(["linear", "quadratic"]), default="linear")
+@click.option(
+    "--prior",
+    "priors",
+    multiple=True,
+    callback=_priors,
+    metavar="NAME=MEAN,SD",
+    help="Replace a prior, such as b1=0,0.5 or sd_y=0.5.",
+)
+@click.option("--rare", default=0.05, show_default=True, help="Set aside rarer sections.")
+@click.option("--keep-blocks", is_flag=True, help="Keep blocks whose treated schools lack logs.")
+@click.option(
+    "--checks",
+    type=click.Choice(["all", "quick", "none"]),
+    default="all",
+    show_default=True,
+    help="quick leaves out those that fit the model again.",
+)
+@_list_option("--subset", help="Also refit on the responses in which this column is above 0.")
+@click.option("--engine", type=click.Choice(["native", "stan"]), default="native")
+@click.option(
+    "--workers", type=click.IntRange(1), help="Processes for refits (default: all cores)."
+)
+@out_option
+@seed_option
+def command(
+    students: Path,
+    responses: Path | None,
+    items: list[str],
+    keep_blocks: bool,
+    checks: str,
+    subset: list[str],
+    workers: int | None,
+    out: Path,
+    **model: Any,
+) -> None:
+    """Find how a randomised trial's effect varies with mastery.
+
+    STUDENTS has a row for each student. RESPONSES is long (student, item, response) or wide.
+    """
+    if bool(responses) == bool(items):
+        raise click.UsageError("Give either RESPONSES or --items.")
+    if subset and checks != "all":
+        raise click.UsageError("--subset needs --checks all.")
+    from rtiplan.lps.report import FILES, lps_files
+
+    inputs = [students, *filter(None, [responses])]
+    with plain_errors():
+        check_targets(out, FILES, inputs)
+        say("Fitting the model...")
+        model |= {"max_unlogged": None} if keep_blocks else {}
+        fit = rtiplan.fit_lps(students, responses or _columns(students, items), **model)
+        click.echo(fit)
+        results = {}
+        if checks != "none":
+            say("Running the checks...")
+            subsets = {f"{column} above 0": column for column in subset}
+            results = rtiplan.check_lps(fit, subsets, checks == "all", workers)
+        for check in results.values():
+            click.echo(check)
+        write_files(out, lps_files(fit, results), inputs)
+    click.echo(f"Wrote {out / FILES[0]}, and beside it {', '.join(FILES[1:])}.")
+
+
+def _columns(students: Path, patterns: list[str]) -> list[str]:
+    """Expand wildcards. A pattern that matches nothing stays, so that the error names it."""
+    from estimation.tables import read_table
+
+    titles = list(read_table(students, "students"))
+    matches = ([t for t in titles if fnmatchcase(t, pattern)] or [pattern] for pattern in patterns)
+    return list(dict.fromkeys(title for found in matches for title in found))

@@ -1,0 +1,1 @@
+"""The figures, report and output files of latent principal stratification."""

@@ -1,0 +1,209 @@
+"""Sales and Pane's figures 1 to 7, and the plots of the predictive checks."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from scipy.stats import spearmanr
+
+from estimation.arrays import Floats, group_means
+from estimation.lps.checks.placebos import check_placebos
+from estimation.lps.checks.refits import Sketch, analysed_study, sketch_refit
+from estimation.lps.identification import LpsCheck
+from estimation.lps.results import LpsFit
+from estimation.workers import Workers
+from rtiplan.pages import ALERT, GREY, INK, TINT
+
+_MOST_POINTS, _LINES, _MOST_TERMS = 6000, 100, 25
+_ARMS = (("control", "#e0a28f", ALERT, "--"), ("treated", "#7f9fc4", INK, "-"))
+
+
+def lps_figures(
+    fit: LpsFit, checks: Mapping[str, LpsCheck] | None = None, workers: Workers = None
+) -> dict[str, Figure]:
+    """Return the paper's figures under the keys "1" to "7", and a plot for some of `checks`.
+
+    Figures 1 and 7 show refits. They come from `checks`, or are run now if that is None. A
+    figure that the fit cannot give is left out.
+    """
+    if checks is None:
+        share = sketch_refit(analysed_study(fit, measurement="share"))
+        checks = {"placebos": check_placebos(fit, workers)}
+    else:
+        share = checks["alternatives"].details["share"] if "alternatives" in checks else ""
+    shown = {name: check for name, check in checks.items() if check.details}
+    trial, worked = fit.trial, fit.trial.log.worked
+    figures = {}
+    if isinstance(share, Sketch):
+        figures["1"] = _outcomes_by_arm(share, 1, _share_label(fit))
+    figures["2"] = _against(fit, worked, "Sections worked")
+    if trial.model.parameters:
+        # Only Rasch items have one difficulty. For the others, take a typical student's response.
+        items = np.arange(len(trial.log.labels))
+        ease = trial.model.expected(np.zeros(len(items)), items, fit.latents.items[-1])
+        difficulty = -fit.latents.items[-1, :, 0] if fit.measurement == "rasch" else -ease
+        typical = group_means(difficulty[trial.log.item], trial.log.student)
+        figures["3"] = _against(fit, typical, "Mean difficulty of the sections worked")
+    if len(trial.x):
+        figures["4"] = _predictors(fit)
+    figures["5"] = _effect_curve(fit)
+    iqr = fit.at_snapshots("eta_iqr")[-1]
+    figures["6"] = _outcomes_by_arm(Sketch.of(fit), iqr, f"{_trait(fit)}, in IQRs")
+    if "placebos" in shown:
+        figures["7"] = _placebos(shown["placebos"])
+    if "outcomes" in shown:
+        figures["outcomes"] = _replicated(shown["outcomes"], str(fit.study.settings.outcome))
+    if "mastery" in shown:
+        figures["mastery"] = _replicated(shown["mastery"], "A student's mean response")
+    if "q3" in checks and len(checks["q3"].table):
+        figures["q3"] = _p_values(checks["q3"])
+    for text in (text for figure in figures.values() for text in figure.findobj(Text)):
+        text.set_parse_math(False)  # titles come from the user's columns
+    return figures
+
+
+def _panels(height: float, columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(7.5, height), dpi=130, layout="constrained")
+    panels = list(figure.subplots(rows, columns, squeeze=False).flat)
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[["bottom", "left"]].set_color(GREY)
+    return figure, panels
+
+
+def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str = _ARMS[1][1]) -> None:
+    step = 1 + len(x) // _MOST_POINTS
+    axes.plot(x[::step], y[::step], ".", color=colour, ms=3.5, mew=0, alpha=0.6, rasterized=True)
+
+
+def _threads(axes: Axes, x: Floats, curves: Floats) -> None:
+    """Draw a hundred posterior curves."""
+    chosen = curves[:: max(1, len(curves) // _LINES)]
+    lines = [np.column_stack([x, curve]) for curve in chosen]
+    axes.add_collection(LineCollection(lines, colors=ALERT, alpha=0.16, linewidths=0.8))
+    axes.autoscale_view()
+
+
+def _trait(fit: LpsFit) -> str:
+    return "Centred share" if fit.measurement == "share" else "Eta"
+
+
+def _share_label(fit: LpsFit) -> str:
+    return "Share mastered" if np.isin(fit.trial.log.value, (0, 1)).all() else "Mean response"
+
+
+def _outcomes_by_arm(sketch: Sketch, unit: float, label: str) -> Figure:
+    figure, (axes,) = _panels(3.8)
+    ends = np.quantile(sketch.eta, [0.001, 0.999])
+    for z, (name, light, dark, style) in enumerate(_ARMS):
+        rows = sketch.treated == z
+        _dots(axes, sketch.eta[rows] / unit, sketch.outcome[rows], light)
+        line = np.polyval(sketch.arm_lines[z], ends)
+        axes.plot(ends / unit, line, style, color=dark, linewidth=2.2, label=name, zorder=3)
+    axes.set(xlabel=label, ylabel="Outcome, in pooled SDs")
+    axes.legend(frameon=False, loc="upper left")
+    return figure
+
+
+def _against(fit: LpsFit, x: np.ndarray, label: str) -> Figure:
+    figure, panels = _panels(3.2, 2)
+    measures = {
+        _share_label(fit): fit.trial.log.share,
+        f"{_trait(fit)}, one draw": fit.latents.eta[-1, : fit.trial.logged],
+    }
+    for axes, (name, y) in zip(panels, measures.items(), strict=True):
+        _dots(axes, x, y)
+        axes.set(xlabel=label, ylabel=name)
+        if np.ptp(x) > 1e-9 and np.ptp(y):
+            axes.set_title(f"Spearman correlation {spearmanr(x, y).statistic:.2f}", fontsize=10)
+    return figure
+
+
+def _predictors(fit: LpsFit) -> Figure:
+    trial, wide, narrow = fit.trial, fit.predictors(0.95), fit.predictors(0.5)
+    shown = np.sort(np.argsort(-wide["mean"].abs().to_numpy())[:_MOST_TERMS])
+    wide, narrow, rows = wide.iloc[shown], narrow.iloc[shown], -np.arange(len(shown))
+    curve = _main_curve(fit)
+    figure, panels = _panels(max(3.2, 0.8 + 0.22 * len(rows)), 1 + bool(curve))
+    axes = panels[0]
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.hlines(rows, wide["lower"], wide["upper"], INK, linewidth=1.2)
+    axes.hlines(rows, narrow["lower"], narrow["upper"], INK, linewidth=4.5)
+    axes.set_yticks(rows, [term[:32] for term in wide.index], parse_math=False)
+    axes.set(xlabel="SDs of eta", ylim=(rows[-1] - 0.7, 0.7))
+    if curve:
+        name, x, curves = curve
+        column, eta_sd = fit.study.students.loc[trial.ids, name], fit.draws["eta_sd"].mean()
+        _dots(panels[1], column.to_numpy(), fit.latents.mean / eta_sd)
+        _threads(panels[1], x, curves)
+        panels[1].plot(x, curves.mean(axis=0), color="black")
+        panels[1].set(xlabel=name, ylabel="Estimated eta, in SDs")
+    return figure
+
+
+def _main_curve(fit: LpsFit) -> tuple[str, Floats, Floats] | None:
+    """Return the numeric covariate that best predicts eta, and draws of the curve along it."""
+    trial, terms = fit.trial, fit.trial.terms
+    typed = terms.typed(fit.study.students.loc[trial.ids])
+    numeric = [name for name in typed if name not in terms.levels and typed[name].nunique() > 2]
+    if not numeric:
+        return None
+    name = max(numeric, key=lambda name: abs(np.corrcoef(typed[name], fit.latents.mean)[0, 1]))
+    own = np.array([columns == (name,) for columns in terms.sources.values()])
+    rows = np.argsort(typed[name].to_numpy())[np.linspace(0, trial.size - 1, 201).astype(int)]
+    curves = fit.flat("beta_m")[:, own] @ trial.x[own][:, rows] / fit.flat("eta_sd")[:, None]
+    return name, typed[name].to_numpy()[rows], curves
+
+
+def _effect_curve(fit: LpsFit) -> Figure:
+    figure, (axes,) = _panels(3.4)
+    curve = fit.effect_curve()
+    eta = curve["eta"].to_numpy()
+    axes.fill_between(eta, curve["lower"], curve["upper"], color=TINT, label="95% band")
+    _threads(axes, eta, fit.effect_draws(eta))
+    axes.plot(eta, curve["mean"], color="black", linewidth=2, label="posterior mean")
+    axes.axhline(0, color=GREY, linewidth=1, linestyle="--")
+    axes.set(xlabel=_trait(fit), ylabel=f"Effect on {fit.study.settings.outcome}")
+    axes.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return figure
+
+
+def _placebos(check: LpsCheck) -> Figure:
+    figure, panels = _panels(5, 2, 2)
+    low, high = check.details["range"]
+    eta = np.linspace(low, high, 25)
+    for axes, (name, sketch) in zip(panels, check.details["sketches"].items(), strict=True):
+        _threads(axes, eta, sketch.lines @ np.stack([eta**0, eta]))
+        truth, (b0, b1) = np.polyval(check.details["curves"][name], eta), sketch.mean_line
+        axes.plot(eta, truth, color="black", label="planted")
+        axes.plot(eta, b0 + b1 * eta, ":", color=INK, linewidth=2.5, label="estimated")
+        axes.set_title(f"Planted effect: {name}", fontsize=10)
+    figure.supxlabel("Eta", fontsize=10)
+    figure.supylabel("Effect", fontsize=10)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    figure.legends[0].set_frame_on(False)
+    return figure
+
+
+def _replicated(check: LpsCheck, label: str) -> Figure:
+    figure, (axes,) = _panels(2.6)
+    observed, replicated = check.details["observed"], check.details["replicated"]
+    edges = np.histogram_bin_edges(np.append(observed, replicated[0]), 30)
+    for index, values in enumerate(replicated):
+        name = "replicates" if index == 0 else None
+        axes.stairs(np.histogram(values, edges)[0], edges, color=_ARMS[1][1], alpha=0.4, label=name)
+    axes.stairs(np.histogram(observed, edges)[0], edges, color="black", lw=1.8, label="observed")
+    axes.set(xlabel=label, ylabel="Students")
+    axes.legend(frameon=False)
+    return figure
+
+
+def _p_values(check: LpsCheck) -> Figure:
+    figure, (axes,) = _panels(2.3)
+    axes.hist(check.table["p_value"], np.linspace(0, 1, 21), color=TINT, edgecolor=INK)
+    axes.axhline(len(check.table) / 20, color="black", linestyle="--", linewidth=1)
+    axes.set(xlabel="Posterior predictive p-value of Q3", ylabel="Pairs of items")
+    return figure

@@ -1,0 +1,88 @@
+"""A fit and its checks as one HTML page, and as the files that `rtiplan lps` writes."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from estimation.lps.checks.suite import check_lps
+from estimation.lps.identification import LpsCheck
+from estimation.lps.results import LpsFit
+from estimation.privacy import few
+from estimation.workers import Workers
+from rtiplan import __version__
+from rtiplan.files import csv_text
+from rtiplan.lps.figures import lps_figures
+from rtiplan.pages import render_page
+from rtiplan.saving import fit_bytes
+
+FILES = ("report.html", "result.json", "eta.csv", "items.csv", "effect_curve.csv", "fit.npz")
+_TITLES = {
+    "sd": "SD",
+    "lower": "2.5%",
+    "upper": "97.5%",
+    "p_value": "p-value",
+    "p_negative": "P(negative)",
+    "std_diff": "standardised difference",
+    "q3": "Q3",
+}
+
+
+def lps_report(
+    fit: LpsFit, checks: Mapping[str, LpsCheck] | None = None, workers: Workers = None
+) -> str:
+    """Return a page that needs no other file. Without `checks`, it runs them all."""
+    checks = check_lps(fit, workers=workers) if checks is None else checks
+    return render_page(
+        "lps.html",
+        {"few": few, "titled": _titled},
+        fit=fit,
+        settings=fit.study.settings,
+        checks=checks,
+        figures=lps_figures(fit, checks),
+    )
+
+
+def lps_files(fit: LpsFit, checks: Mapping[str, LpsCheck]) -> dict[str, str | bytes]:
+    """Return the contents of each of `FILES`."""
+    summary = fit.summary()
+    result = {
+        "rtiplan": __version__,
+        "settings": asdict(fit.study.settings) | {"measurement": fit.measurement},
+        "average_effect": fit.average_effect.to_dict(),
+        "slope_per_iqr": fit.slope_per_iqr.to_dict(),
+        "variance_explained": fit.variance_explained,
+        "outcome_sd": fit.outcome_sd,
+        "parameters": summary.to_dict("index"),
+        "convergence": fit.diagnosis._asdict(),
+        "counts": fit.counts,
+        "set_aside": fit.set_aside.to_dict("index"),
+        "balance": _records(fit.balance),
+        "notes": fit.notes,
+        "checks": {
+            key: {"status": check.status, "summary": check.summary}
+            | {"table": _records(check.table.head(100))}
+            for key, check in checks.items()
+        },
+    }
+    tables = fit.eta, fit.items.reset_index(), fit.effect_curve()
+    text = json.dumps(result, indent=2, allow_nan=False, default=float) + "\n"
+    contents = [lps_report(fit, checks), text, *map(csv_text, tables), fit_bytes(fit)]
+    return dict(zip(FILES, contents, strict=True))  # type: ignore[arg-type]
+
+
+def _records(table: pd.DataFrame) -> Any:
+    return json.loads(table.to_json(orient="records"))
+
+
+def _titled(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table for reading: its index a column, titles in words, and counts as counts."""
+    table = table.reset_index(drop=table.index.name is None)
+    table = table.loc[:, (table != "").any()]
+    if "students" in table:
+        table["students"] = table["students"].map(few, na_action="ignore")
+    if "responses" in table:
+        table["responses"] = table["responses"].map("{:,.0f}".format, na_action="ignore")
+    return table.rename(columns=lambda name: _TITLES.get(name, name.replace("_", " ")))
