@@ -7,11 +7,12 @@ from scipy.special import chdtrc, chdtri, ndtr, ndtri
 
 from estimation.arrays import Floats
 from estimation.lps.items import Share
+from estimation.lps.kernels import INFO, LOG, SCORE
 from estimation.lps.nested import Regression, Summary, overrelax
 from estimation.lps.state import EFFECTS, starting_state
 from estimation.lps.trial import Trial
 
-_CLIMBING_SWEEPS = 12
+_CLIMBING_SWEEPS, _SHORT_LOG = 12, 25
 # A proposal holds back this share of a Newton step. Eta's overshoots, as overrelaxation does. A
 # full step cannot leave a far tail, so now and then every step is short.
 _ETA_STAY, _ITEM_STAYS, _SHORT_STAY, _SHORT_EVERY = -0.3, np.array([0.0, 0.5, 0.5]), 0.7, 12
@@ -30,6 +31,9 @@ class Chain:
         state, model, key = self.state, trial.model, trial.log.key
         self.control_sd = float(np.hypot(state.sigma_y[0], state.effects[0] * state.sigma_m))
         self.item_prior = self.priors.of(model.columns(key))
+        self.exact = isinstance(model, Share)
+        self.unknown = slice(trial.logged * self.exact, trial.treated)
+        self.short_logs = not self.exact and trial.log.worked.mean() < _SHORT_LOG
         self.is_intercept = model.has("intercept", key)
 
         classes, treated, size, terms = trial.classes, trial.treated, trial.size, len(trial.x)
@@ -56,7 +60,7 @@ class Chain:
         else:
             self._update_sigma_m(trial.explicit)
             self.state.impute(trial, True, self.rng)
-        if not isinstance(trial.model, Share):
+        if not self.exact:
             self._shift()
         if "slope" in trial.model.parameters:
             self._stretch()
@@ -152,15 +156,14 @@ class Chain:
         if len(trial.y):
             state.baseline += intercepts[1] - self.group_part
 
+    def _sigma_m_prior(self, sigma: float) -> float:
+        own = -0.5 * (sigma / self.priors.sigma_m) ** 2
+        return own + self._control_prior(self.control_sd, self.state.effects[0] * sigma)
+
     def _update_sigma_m(self, students: int) -> None:
-        state, a = self.state, self.state.effects[0]
-
-        def prior(sigma: float) -> float:
-            own = -0.5 * (sigma / self.priors.sigma_m) ** 2
-            return own + self._control_prior(self.control_sd, a * sigma)
-
+        state = self.state
         drawn = self._draw_sd(state.sigma_m, state.eta[:students] - state.expected[:students])
-        if self._accepts(prior(drawn) - prior(state.sigma_m)):
+        if self._accepts(self._sigma_m_prior(drawn) - self._sigma_m_prior(state.sigma_m)):
             state.sigma_m = drawn
 
     def _update_outcome(self) -> None:
@@ -240,45 +243,74 @@ class Chain:
             slopes /= factor
 
     def _update_items_and_eta(self) -> None:
-        """Give each item, and then each student's eta, a Newton-step Metropolis update."""
-        trial, state, rng, log = self.trial, self.state, self.rng, self.trial.log
+        """Give each item, and then each treated student's eta, a Newton-step Metropolis update."""
+        trial, state, rng, rows = self.trial, self.state, self.rng, self.unknown
         climbing = self.sweeps < _CLIMBING_SWEEPS
         stay, stays = _ETA_STAY * (not climbing), _ITEM_STAYS[: trial.model.steps]
         if self.sweeps % _SHORT_EVERY == _SHORT_EVERY - 1:
             stay, stays = _SHORT_STAY, np.full_like(stays, _SHORT_STAY)
-        exact = isinstance(trial.model, Share)
-        rows = slice(trial.logged * exact, trial.explicit)
-        if not len(eta := state.eta[rows]):
-            return
-        sums = np.zeros((3, len(eta)))
-        if not exact:
+        eta, sums = state.eta[rows], None
+        if not self.exact:
             seen = eta + state.offset
-            sums = log.step_items(seen, state.items, self.item_prior, stays, climbing, rng)
-        density, step, root = self._newton(eta, rows, sums)
+            sums = trial.log.step_items(seen, state.items, self.item_prior, stays, climbing, rng)
+        evidence = self._evidence(eta, sums)
+        if self.short_logs and not climbing:
+            eta, evidence = self._spread(eta, evidence)
+
+        def newton(eta: Floats, evidence: Floats) -> tuple[Floats, Floats, Floats]:
+            """Return eta's log density, its Newton step in SDs, and one over that SD."""
+            gap, precision = state.expected[rows] - eta, state.sigma_m**-2
+            pull, root = precision * gap, np.sqrt(evidence[INFO] + precision)
+            return evidence[LOG] - 0.5 * pull * gap, (evidence[SCORE] + pull) / root, root
+
+        density, step, root = newton(eta, evidence)
         noise, spread = rng.standard_normal(len(eta)), sqrt(1 - stay**2)
         move = ((1 - stay) * step + spread * noise) / root
         proposed = eta + move
-        if not exact:
-            sums = log.student_sums(proposed + state.offset, state.items)
-        new_density, new_step, new_root = self._newton(proposed, rows, sums)
+        new_density, new_step, new_root = newton(proposed, self._evidence(proposed))
         log_odds = new_density - density
         if not climbing:
             back = (move * new_root + (1 - stay) * new_step) / spread
             log_odds += 0.5 * (noise * noise - back * back) + np.log(new_root / root)
         state.eta[rows] = np.where(log_odds + rng.standard_exponential(len(eta)) > 0, proposed, eta)
 
-    def _newton(self, eta: Floats, rows: slice, sums: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return eta's log density, its Newton step in SDs, and one over that SD."""
-        state, precision = self.state, self.state.sigma_m**-2
-        gap = state.expected[rows] - eta
-        density = sums[0] - 0.5 * precision * gap * gap
-        score, information = sums[1] + precision * gap, sums[2] + precision
-        if len(self.trial.y):
-            a, _, b1, b2 = state.effects
-            slope, precision = a + b1 + 2 * b2 * eta if b2 else a + b1, state.sigma_y[1] ** -2
-            gap = self.trial.y[rows] - state.baseline[rows] - state.eta_part(eta, len(eta))
-            density -= 0.5 * precision * gap * gap
-            score += precision * slope * gap
-            information += precision * slope * slope
-        root = np.sqrt(information)
-        return density, score / root, root
+    def _evidence(self, eta: Floats, sums: Floats | None = None) -> Floats:
+        """Return the log-likelihood, score and information of each student's log and outcome."""
+        trial, state, rows = self.trial, self.state, self.unknown
+        if self.exact:
+            sums = np.zeros((3, len(eta)))
+        elif sums is None:
+            sums = trial.log.student_sums(eta + state.offset, state.items)
+        if len(trial.y):
+            (a, _, b1, b2), precision = state.effects.tolist(), state.sigma_y[1] ** -2
+            slope = a + b1 + 2 * b2 * eta if b2 else a + b1
+            gap = trial.y[rows] - state.baseline[rows] - state.eta_part(eta, len(eta))
+            sums[LOG] -= 0.5 * precision * gap * gap
+            sums[SCORE] += precision * slope * gap
+            sums[INFO] += precision * slope * slope
+        return sums
+
+    def _spread(self, eta: Floats, evidence: Floats) -> tuple[Floats, Floats]:
+        """Scale `sigma_m` and eta's residuals together, and return eta and its evidence.
+
+        With short logs the etas are mostly drawn from `sigma_m`, and so would hold it still.
+        """
+        state, old = self.state, self.state.sigma_m
+        expected = state.expected[self.unknown]
+        standard = (eta - expected) / old
+
+        def newton(sigma: float, evidence: Floats) -> tuple[float, float, float]:
+            precision = float(evidence[INFO] @ (standard * standard)) + self.priors.sigma_m**-2
+            mean = sigma + float(evidence[SCORE] @ standard) / precision
+            return evidence[LOG].sum() + self._sigma_m_prior(sigma), mean, sqrt(precision)
+
+        density, mean, root = newton(old, evidence)
+        noise = self.rng.standard_normal()
+        if (new := mean + noise / root) > 0:
+            proposed = expected + new * standard
+            new_density, new_mean, new_root = newton(new, new_evidence := self._evidence(proposed))
+            proposal = 0.5 * (noise**2 - ((old - new_mean) * new_root) ** 2) + log(new_root / root)
+            if self._accepts(new_density - density + proposal):
+                state.sigma_m = new
+                return proposed, new_evidence
+        return eta, evidence

@@ -42,7 +42,7 @@ def simulate_mastery_trial(
 ) -> MasteryTrial:
     """Simulate pairs of schools, one of each treated, with three teachers in a school.
 
-    A sixth of the treated have no log. `messy` adds the paper's shares of missing covariates,
+    Later sections are harder, and each school has its own order. A sixth of the treated have no log. `messy` adds the paper's shares of missing covariates,
     sections cut short, and a few logs from controls.
     """
     model, rng = measurement_named(measurement), np.random.default_rng(seed)
@@ -70,11 +70,12 @@ def simulate_mastery_trial(
 
     logged = np.flatnonzero(rng.random(size) < np.where(treated, 5 / 6, 0.03 * messy))
     worked = np.clip(np.ceil(sections * rng.beta(1.4, 2.4, len(logged))) + 1, 2, sections)
-    paths = np.argsort(rng.normal(np.arange(sections), sections / 10, (len(logged), sections)))
+    syllabus = rng.normal(np.arange(sections), sections / 5, (2 * blocks, sections))
+    paths = np.argsort(rng.normal(syllabus[school[logged]], sections / 20))
     row, order = np.nonzero(np.arange(sections) < worked[:, None])
     student, item = logged[row], paths[row, order]
     slope = rng.lognormal(0, 0.25, sections)
-    intercept = rng.normal(1.9 if model.binary else 0, 1, sections)
+    intercept = rng.normal(1.5 * model.binary + np.linspace(1, -1, sections), 0.8)
     parameters = {
         "slope": slope / slope.mean(),
         "intercept": intercept,

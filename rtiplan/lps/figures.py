@@ -97,7 +97,8 @@ def _share_label(fit: LpsFit) -> str:
 
 def _outcomes_by_arm(sketch: Sketch, unit: float, label: str) -> Figure:
     figure, (axes,) = _panels(3.8)
-    ends = np.quantile(sketch.eta, [0.001, 0.999])
+    low, high = np.quantile(sketch.eta, [0.001, 0.999])
+    ends = np.linspace(float(low), float(high), 25)
     for z, (name, light, dark, style) in enumerate(_ARMS):
         rows = sketch.treated == z
         _dots(axes, sketch.eta[rows] / unit, sketch.outcome[rows], light)

@@ -10,7 +10,7 @@ import pandas as pd
 from estimation.lps.checks.suite import check_lps
 from estimation.lps.identification import LpsCheck
 from estimation.lps.results import LpsFit
-from estimation.privacy import few
+from estimation.privacy import SMALLEST_CELL, few
 from estimation.workers import Workers
 from rtiplan import __version__
 from rtiplan.files import csv_text
@@ -81,8 +81,7 @@ def _titled(table: pd.DataFrame) -> pd.DataFrame:
     """Return a table for reading: its index a column, titles in words, and counts as counts."""
     table = table.reset_index(drop=table.index.name is None)
     table = table.loc[:, (table != "").any()]
-    if "students" in table:
-        table["students"] = table["students"].map(few, na_action="ignore")
-    if "responses" in table:
-        table["responses"] = table["responses"].map("{:,.0f}".format, na_action="ignore")
+    for name in table.columns.intersection(["students", "responses"]):
+        if table[name].isna().any() or table[name].between(1, SMALLEST_CELL - 1).any():
+            table[name] = table[name].map(few, na_action="ignore")
     return table.rename(columns=lambda name: _TITLES.get(name, name.replace("_", " ")))

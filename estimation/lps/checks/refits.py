@@ -26,7 +26,7 @@ class Sketch:
     """Draws of `b0` and `b1`, shaped (draw, 2)."""
     b1_interval: tuple[float, float]
     mean_line: Floats
-    # One draw: each student's eta, arm and outcome, and the outcome's line in each arm.
+    # One draw: each student's eta, arm and outcome, and the outcome's curve in each arm.
     eta: Floats
     treated: Floats
     outcome: Floats
@@ -36,9 +36,15 @@ class Sketch:
     def of(cls, fit: LpsFit) -> "Sketch":
         trial, lines = fit.trial, np.column_stack([fit.flat("b0"), fit.flat("b1")])
         eta = fit.latents.eta[-1].astype(float)
+        b0, b1, b2 = (
+            fit.at_snapshots(name)[-1] / trial.y_sd if name in fit.draws else 0.0
+            for name in ("b0", "b1", "b2")
+        )
+        effect = np.polyval([b2, b1, b0 - b2 * eta.var()], eta)
         if fit.measurement == "share":
             eta += trial.log.share[0] - eta[0]
-        arms = [np.polyfit(eta[trial.z == z], trial.y[trial.z == z], 1) for z in (0, 1)]
+        control = np.append(0, np.polyfit(eta, trial.y - trial.z * effect, 1))
+        arms = [control, control + np.polyfit(eta, effect, 2)]
         low, high = np.quantile(lines[:, 1], [0.025, 0.975])
         return cls(
             *(trial.size, len(trial.log.y), fit.slope_per_iqr, lines[:: len(lines) // _LINES]),
