@@ -173,7 +173,7 @@ def _levels(cells: pd.Series, declared: bool) -> list[str]:
 
 
 def impute(
-    table: pd.DataFrame, site: pd.Series | None, seed: int
+    table: pd.DataFrame, site: np.ndarray, seed: int
 ) -> tuple[pd.DataFrame, dict[str, float]]:
     """Fill typed covariates from each other and the student's site, by random forests.
 
@@ -192,12 +192,11 @@ def impute(
 
     known = {name: as_numbers(name, column) for name, column in table.items()}
     filled = {name: part.fillna(part.mean()) for name, part in known.items()}
-    sites = np.zeros(len(table)) if site is None else site.to_numpy()
     complete, errors = table.copy(), {}
     gaps = missing.sum()[missing.any()].sort_values(kind="stable").index
     for name in list(gaps) * (_ROUNDS if len(gaps) > 1 else 1):
         part, gap = known[name], missing[name].to_numpy()
-        local = part.groupby(sites).transform("mean").fillna(part.mean())
+        local = part.groupby(site).transform("mean").fillna(part.mean())
         features = np.hstack([local, *(other for key, other in filled.items() if key != name)])
         rows = np.random.default_rng(seed).permutation(np.flatnonzero(~gap))[:_FOREST_ROWS]
         if len(rows) < 10:

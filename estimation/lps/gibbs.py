@@ -1,6 +1,6 @@
 """The native sampler: Metropolis within Gibbs, with all that is normal integrated out."""
 
-from math import exp, inf, log, sqrt
+from math import asin, cos, exp, inf, log, pi, sin, sqrt
 
 import numpy as np
 from scipy.special import chdtrc, chdtri, ndtr, ndtri
@@ -13,6 +13,7 @@ from estimation.lps.state import EFFECTS, starting_state
 from estimation.lps.trial import Trial
 
 _CLIMBING_SWEEPS, _SHORT_LOG = 12, 25
+_RIGHT_ANGLE = pi / 2 - 1e-5  # short of it, so that rounding leaves the controls some noise
 # A proposal holds back this share of a Newton step. Eta's overshoots, as overrelaxation does. A
 # full step cannot leave a far tail, so now and then every step is short.
 _ETA_STAY, _ITEM_STAYS, _SHORT_STAY, _SHORT_EVERY = -0.3, np.array([0.0, 0.5, 0.5]), 0.7, 12
@@ -138,18 +139,21 @@ class Chain:
         sds = np.array([state.sd_m, state.sd_y][: summary.leaves.shape[1]])
         summary.draw_sds(current, sds, len(state.sd_m), self.priors.sd_m, rng)
         self.mastery_prior[0, 0] = -state.offset
-        drawn = summary.draw_coefficients(current, sds, self.mastery_prior, rng)
 
-        shift = drawn[0]
-        effects = np.array([a, b0 + (b1 + b2 * shift) * shift, b1 + 2 * b2 * shift, b2])
-        blocks = self.blocks + a * shift * bool(len(trial.y))
-        log_odds = self._effect_prior(effects) - self._effect_prior(state.effects)
-        log_odds += 0.5 * (self.blocks @ self.blocks - blocks @ blocks) / self.priors.block**2
-        if self._accepts(log_odds):
-            current, state.effects, self.blocks = drawn, effects, blocks
+        def settle(_mean: float, _sd: float, shift: float) -> float:
+            effects = np.array([a, b0 + (b1 + b2 * shift) * shift, b1 + 2 * b2 * shift, b2])
+            blocks = self.blocks + a * shift * bool(len(trial.y))
+            log_odds = self._effect_prior(effects) - self._effect_prior(state.effects)
+            log_odds += 0.5 * (self.blocks @ self.blocks - blocks @ blocks) / self.priors.block**2
+            if not self._accepts(log_odds):
+                return 0.0
+            state.effects, self.blocks = effects, blocks
             state.eta -= shift
             state.offset += shift
             state.baseline += a * shift
+            return shift
+
+        current = summary.draw_coefficients(current, sds, self.mastery_prior, 0, settle, rng)
         state.beta_m, state.sd_m = current[1:], sds[0]
         intercepts = summary.draw_intercepts(current, sds, rng).take(summary.tree.leaf, axis=1)
         state.expected = state.beta_m @ trial.x + intercepts[0]
@@ -181,13 +185,10 @@ class Chain:
         current = np.concatenate([state.beta_y, self.blocks[:crossed], state.effects[order]])
         sds = np.concatenate([state.sd_y, [self.priors.block]])[None]
         summary.draw_sds(current, sds, len(state.sd_y), self.priors.sd_y, rng)
-        drawn = summary.draw_coefficients(current, sds, self.outcome_prior, rng)
-        old, new = (point[terms + crossed + 1] * state.sigma_m for point in (current, drawn))
-        control_sd = self.control_sd
-        if self._accepts(
-            self._control_prior(control_sd, new) - self._control_prior(control_sd, old)
-        ):
-            current = drawn
+        where_a, control_sd = terms + crossed + 1, self.control_sd
+        current = summary.draw_coefficients(
+            current, sds, self.outcome_prior, where_a, self._settle_a, rng
+        )
         intercepts = summary.draw_intercepts(current, sds, rng)[0]
         state.sd_y, state.beta_y = sds[0, :-1], current[:terms]
         state.effects[order] = current[terms + crossed :]
@@ -206,6 +207,24 @@ class Chain:
             self._control_prior(sigma, explained) - self._control_prior(control_sd, explained)
         ):
             self.control_sd = sigma
+
+    def _settle_a(self, mean: float, sd: float, proposed: float) -> float:
+        """Update `a`, which cannot explain more than all of the controls' residual variance."""
+        a, sigma_m, total = self.state.effects[0], self.state.sigma_m, self.control_sd
+        if (abs(mean) + 4 * sd) * sigma_m < total:
+            old, new = (self._control_prior(total, value * sigma_m) for value in (a, proposed))
+            return proposed if self._accepts(new - old) else a
+
+        # The density spikes at that bound, but not as a function of this angle. Slice on it.
+        def density(angle: float) -> float:
+            own = (total * sin(angle) / sigma_m - mean) / sd
+            return -0.5 * (own**2 + (total * cos(angle) / self.priors.sigma_y) ** 2)
+
+        start, low, high = asin(a * sigma_m / total), -_RIGHT_ANGLE, _RIGHT_ANGLE
+        height = density(start) - self.rng.standard_exponential()
+        while density(angle := self.rng.uniform(low, high)) < height and high - low > 1e-12:
+            low, high = (angle, high) if angle < start else (low, angle)
+        return total * sin(angle) / sigma_m
 
     def _shift(self) -> None:
         """Trade `offset` against the items' intercepts, which changes only the priors."""

@@ -17,7 +17,7 @@ def sample_native(trial: Trial, progress: bool) -> tuple[Recorder, Diagnosis]:
     """Return the recorded draws once they converge, or raise `ConvergenceError`."""
     *streams, rng = np.random.default_rng(trial.settings.seed).spawn(CHAINS + 1)
     chains, recorder = [Chain(trial, stream) for stream in streams], Recorder(trial, rng)
-    most = int(np.clip(_MAX_STORED / CHAINS / (1 + chains[0].state.items.size), 2000, _MAX_DRAWS))
+    most = min(_MAX_DRAWS, max(2000, _MAX_STORED // CHAINS // (1 + chains[0].state.items.size)))
     warmup, length = _WARMUP, _FIRST_DRAWS
     with tqdm(None, "Sampling", 0, False, unit="draw", disable=None if progress else True) as bar:
         while True:

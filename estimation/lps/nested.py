@@ -1,6 +1,6 @@
 """Linear regression with nested random intercepts, which one pass up the tree integrates out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -126,17 +126,28 @@ class Summary:
             _slice_sds(tree.parent, tree.level, sds, given, np.empty_like(given), scale, luck)
 
     def draw_coefficients(
-        self, current: Floats, sds: Floats, prior: Floats, rng: np.random.Generator
+        self,
+        current: Floats,
+        sds: Floats,
+        prior: Floats,
+        special: int,
+        settle: Callable[[float, float, float], float],
+        rng: np.random.Generator,
     ) -> Floats:
-        """Take a reversible step on the coefficients, with the intercepts integrated out.
+        """Take an overrelaxed step on the coefficients, with the intercepts integrated out.
 
-        `prior` has a row of means and one of SDs.
+        `prior` has a row of means and one of SDs. The coefficient `special` has more to its
+        density. `settle` gives its new value from its normal's mean and SD and the step proposed.
         """
         gram, prior_precision = self.collapse(sds)[0], prior[1] ** -2
         root = lapack.dpotrf(gram[:-1, :-1] + np.diag(prior_precision))[0]
-        mean = lapack.dpotrs(root, gram[-1, :-1] + prior[0] * prior_precision)[0]
+        sides = np.zeros((2, len(current)))
+        sides[0], sides[1, special] = gram[-1, :-1] + prior[0] * prior_precision, 1
+        mean, covariance = lapack.dpotrs(root, sides.T)[0].T
         noise = lapack.dtrtrs(root, rng.standard_normal(len(mean)))[0]
-        return mean + overrelax(current - mean, noise)
+        drawn, variance = mean + overrelax(current - mean, noise), covariance[special]
+        settled = settle(mean[special], variance**0.5, drawn[special])
+        return drawn + covariance * ((settled - drawn[special]) / variance)
 
     def draw_intercepts(
         self, coefficients: Floats, sds: Floats, rng: np.random.Generator

@@ -42,8 +42,9 @@ def simulate_mastery_trial(
 ) -> MasteryTrial:
     """Simulate pairs of schools, one of each treated, with three teachers in a school.
 
-    Later sections are harder, and each school has its own order. A sixth of the treated have no log. `messy` adds the paper's shares of missing covariates,
-    sections cut short, and a few logs from controls.
+    Later sections are harder, and each school has its own order. A sixth of the treated have no
+    log. `messy` adds the paper's shares of missing covariates, sections cut short, and a few
+    logs from controls.
     """
     model, rng = measurement_named(measurement), np.random.default_rng(seed)
     if isinstance(model, Share) or min(blocks, class_size, sections) < 2:

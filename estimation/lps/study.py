@@ -10,6 +10,7 @@ import pandas as pd
 from estimation.errors import RecordsError, RtiplanError
 from estimation.files import Source
 from estimation.lps.covariates import Terms, impute
+from estimation.lps.grouping import nested_groups
 from estimation.lps.priors import LpsPriors
 from estimation.privacy import few
 from estimation.sheet import fold, tidy
@@ -108,7 +109,7 @@ def read_study(
         )
     log["student"] = log["student"].cat.set_categories(table.index)
     columns = list(terms.columns)
-    site = table[settings.groups[-1]] if settings.groups else None
+    site = [np.zeros(len(table)), *nested_groups(table, settings.groups, []).values()][-1]
     complete, errors = impute(terms.typed(table), site, settings.seed)
     notes = _far_out(table[[*columns, *filter(None, [settings.outcome])]])
     missing = table[columns].isna()
@@ -148,12 +149,13 @@ def read_responses(
     else:
         anonymous = numbered and fold(student) not in titles
         wide = read_table(source, "responses", text=() if anonymous else (student,))
-        table = _lengthened(wide, wide.index.astype(str) if anonymous else wide.pop(student))
+        ids = wide.index.astype(str) if anonymous else wide.pop(student)
         if clash := [column for column in wide if column in reserved]:
             raise RecordsError(
                 f"The responses' column {clash[0]!r} is not an item. A wide table of responses "
                 f"holds only {student!r} and a column for each item."
             )
+        table = _lengthened(wide, ids)
     cut = table["response"] == _CUT_SHORT
     if "cut_short" in table:
         cut |= _coded(table["cut_short"], "responses", _YES_NO) == 1

@@ -8,9 +8,10 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Bools, Floats, Ints, group_ids, group_means
+from estimation.arrays import Bools, Floats, Ints, group_means
 from estimation.errors import NotEstimableError, RecordsError, RtiplanError
 from estimation.lps.covariates import Terms
+from estimation.lps.grouping import codes_of, nested_groups, share_inside
 from estimation.lps.items import Measurement, Share, measurement_named, usual_measurement
 from estimation.lps.log import Log
 from estimation.lps.nested import Tree
@@ -82,7 +83,7 @@ class Trial:
     @cached_property
     def blocks_nest(self) -> bool:
         """Whether blocks hold whole groups, so that they can top the outcome's tree."""
-        return all(_share_inside(group, self.block) == 1 for group in self.groups.values())
+        return all(share_inside(group, self.block) == 1 for group in self.groups.values())
 
     @cached_property
     def outcome_tree(self) -> Tree:
@@ -96,7 +97,7 @@ class Trial:
 
     def assigned_whole(self, group: Ints) -> bool:
         """Whether each of these groups lies in one arm."""
-        return _share_inside(group, self.z.astype(np.int64)) == 1
+        return share_inside(group, self.z.astype(np.int64)) == 1
 
     def advice(self, slowest: str = "") -> str:
         """Say what the data probably lack, given the parameter that mixed worst."""
@@ -118,8 +119,8 @@ def prepare(study: Study) -> Trial:
     """Set aside what the paper does, and refuse a trial that cannot identify the model."""
     settings, table, responses = study.settings, study.students, study.responses
     notes = list(study.notes)
-    groups = _nested(table, settings.groups, notes)
-    block = _codes(table[settings.block]) if settings.block else np.zeros(len(table), np.int64)
+    groups = nested_groups(table, settings.groups, notes)
+    block = codes_of(table[settings.block]) if settings.block else np.zeros(len(table), np.int64)
     arm = table[settings.treatment].to_numpy() == 1 if settings.treatment else None
     sieve = _Sieve(responses, len(table))
     if arm is not None:
@@ -158,14 +159,14 @@ def prepare(study: Study) -> Trial:
     y, y_mean, y_sd = np.empty(0), 0.0, 1.0
     if arm is not None:
         y, y_mean, y_sd = _standardised(table[settings.outcome], arm[rows], block[rows])
-    groups = {name: _codes(group[rows]) for name, group in groups.items()}
+    groups = {name: codes_of(group[rows]) for name, group in groups.items()}
     for name, group in groups.items():
         if not 0 < group.max() < len(rows) - 1:
             how = "only one value" if group.max() == 0 else "a value for each student"
             raise RecordsError(f"The group {name!r} has {how}. Leave it out of the groups.")
     trial = Trial(
         *(settings, table.index, n_logged, int(treated[rows].sum()), log, terms, raw_x, groups),
-        *(_codes(block[rows]), y, y_mean, y_sd, sieve.account(), tuple(notes)),
+        *(codes_of(block[rows]), y, y_mean, y_sd, sieve.account(), tuple(notes)),
     )
     if not trial.blocks_nest and trial.block.max() >= MAX_TERMS:
         raise RecordsError(
@@ -219,31 +220,6 @@ class _Sieve:
             f"{reason} ({counts[2]:,})" for reason, counts in self._counts.items() if counts[2]
         ]
         return f"Responses set aside: {', '.join(parts)}." if parts else "None was set aside."
-
-
-def _codes(labels: pd.Series | Ints) -> Ints:
-    return pd.factorize(np.asarray(labels), sort=True)[0].astype(np.int64)
-
-
-def _share_inside(inner: Ints, outer: Ints) -> float:
-    """Return the share of the inner groups that lie within one outer group."""
-    return float((pd.Series(outer).groupby(inner).nunique() == 1).mean())
-
-
-def _nested(table: pd.DataFrame, names: tuple[str, ...], notes: list[str]) -> dict[str, Ints]:
-    """Order the groups from the finest, and split any that straddles the next."""
-    codes = {name: _codes(table[name]) for name in names}
-
-    def coarser(first: str, second: str) -> int:
-        inside = _share_inside(codes[second], codes[first])
-        return 1 if inside > max(0.5, _share_inside(codes[first], codes[second])) else 0
-
-    order = sorted(names, key=lambda name: sum(coarser(name, other) for other in names))
-    for outer, inner in pairwise(reversed(order)):
-        if _share_inside(codes[inner], codes[outer]) < 1:
-            codes[inner] = group_ids(codes[outer], codes[inner])
-            notes.append(f"A {inner} who appears in more than one {outer} counts as one in each.")
-    return {name: codes[name] for name in order}
 
 
 def _need_both_arms(arm: Bools, when: str) -> None:
@@ -346,7 +322,7 @@ def _need_full_rank(x: pd.DataFrame, among: str) -> None:
 
 def _standardised(outcome: pd.Series, arm: Bools, block: Ints) -> tuple[Floats, float, float]:
     _need_both_arms(arm, " once students are set aside")
-    if _share_inside(block, arm.astype(np.int64)) == 1:
+    if share_inside(block, arm.astype(np.int64)) == 1:
         raise NotEstimableError(
             "No block holds both arms, so the treatment is collinear with the blocks. A block is "
             "a set within which the treatment was randomised; schools belong in groups."

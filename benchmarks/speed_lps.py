@@ -1,0 +1,133 @@
+"""Time fit_lps on ../shared/tools/cta1_like.py, against the paper's model in plain Stan.
+
+    python benchmarks/speed_lps.py [--stan] [--large] [--checks] [--full-baseline]
+
+With no flag it times each measurement model in the native engine. The baseline takes a quarter
+of an hour, so its time is that of 330,000 gradients, at the rate measured here, and its effective
+size is 153. Both figures are from a full run, which --full-baseline repeats.
+"""
+
+import argparse
+import os
+import resource
+import runpy
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from arviz_stats.base import array_stats
+from cmdstanpy import CmdStanModel
+
+import rtiplan as rp
+from estimation.cmdstan.programs import compile_program
+from estimation.cmdstan.toolchain import borrowed_process, require_toolchain
+
+HERE = Path(__file__).resolve().parent
+TOOL = runpy.run_path(str(HERE.parents[1] / "shared/tools/cta1_like.py"))
+MODEL = {"covariates": TOOL["COVARIATES"], "groups": ["teacher", "school"], "block": "block"}
+GRADIENTS, BASELINE_SIZE = 330_000, 153
+
+
+def timed(call, *arguments, **options):
+    """Return the result and the CPU-seconds, child processes included."""
+    start = sum(os.times()[:4])
+    return call(*arguments, **options), sum(os.times()[:4]) - start
+
+
+def smallest_size(draws):
+    return min(float(array_stats.ess(draws[name])) for name in ("a", "b0", "b1"))
+
+
+def baseline_rate(students, responses, full):
+    """Return the baseline's effective draws per CPU-second."""
+    data = {"N": len(students), "K": len(TOOL["COVARIATES"]), "R": len(responses)}
+    data |= {"S": TOOL["SECTIONS"], "X": students[TOOL["COVARIATES"]].to_numpy()}
+    data |= {"y": students["posttest"], "z": students["treated"], "mastered": responses["response"]}
+    data |= {"student": responses["student"] + 1, "section": responses["item"] + 1}
+    for name in ("teacher", "school", "block"):
+        data |= {name: students[name] + 1, f"n_{name}": students[name].max() + 1}
+    options = {"chains": 2, "iter_warmup": 1000, "iter_sampling": 1000}
+    if not full:  # steps so short that every trajectory runs to its full depth
+        options = {"chains": 1, "iter_warmup": 0, "iter_sampling": 24, "adapt_engaged": False}
+        options |= {"step_size": 1e-4, "max_treedepth": 7, "inits": 0.5}
+    program = compile_program(HERE / "lps_direct.stan")
+    with borrowed_process(require_toolchain().environment):
+        start = sum(os.times()[2:4])
+        run = CmdStanModel(exe_file=program).sample(data, seed=0, show_progress=False, **options)
+        seconds = sum(os.times()[2:4]) - start
+    if full:
+        size = smallest_size({n: run.stan_variable(n).reshape(2, -1) for n in ("a", "b0", "b1")})
+    else:
+        seconds *= GRADIENTS / run.method_variables()["n_leapfrog__"].sum()
+        size = BASELINE_SIZE
+    print(f"baseline: {seconds:.0f} CPU-s, effective size {size:.0f}", flush=True)
+    return size / seconds
+
+
+def recoded(responses, measurement):
+    """Add each student's neighbouring responses, to give four grades or a continuous score."""
+    by_student = responses.groupby("student")["response"]
+    total = responses["response"] + sum(by_student.shift(k).fillna(1) for k in (1, 2))
+    noise = np.random.default_rng(0).normal(0, 0.5, len(total))
+    values = {"graded": total, "continuous": total + noise}
+    return responses.assign(response=values.get(measurement, responses["response"]))
+
+
+def report(label, tables, rate, **options):
+    fit, seconds = timed(rp.fit_lps, *tables, **MODEL, **options)
+    size = smallest_size(fit.draws)
+    print(
+        f"{label}: {seconds:.2f} CPU-s, {fit.draws['a'].size} draws, effective size {size:.0f} "
+        f"({fit.diagnosis.ess:.0f} for {fit.diagnosis.slowest}), "
+        f"{size / seconds / rate:,.0f} times the baseline",
+        flush=True,
+    )
+    return fit
+
+
+def command_seconds(students, responses, checks):
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, name) for name in ("students.csv", "responses.csv")]
+        for table, file in zip((students, responses), files, strict=True):
+            table.to_csv(file, index=False)
+        options = [f"--{name}={','.join(np.atleast_1d(value))}" for name, value in MODEL.items()]
+        command = [sys.executable, "-m", "rtiplan", "lps", *files, *options, "--checks", checks]
+        start = time.perf_counter()
+        subprocess.run([*command, "--out", folder], check=True, capture_output=True)
+        return time.perf_counter() - start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for flag in ("--stan", "--large", "--checks", "--full-baseline"):
+        parser.add_argument(flag, action="store_true")
+    flags, tables = parser.parse_args(), TOOL["simulate"]()
+    students, responses = tables
+    rate = baseline_rate(students, responses, flags.full_baseline)
+    small = rp.simulate_mastery_trial(4, 12, 30)[:2]
+    rp.fit_lps(*small, covariates=["pretest"], groups=["school"])  # imports, and Numba
+    fit = report("native, rasch", tables, rate)
+    if flags.stan:
+        compile_program("lps")
+        report("Stan, rasch", tables, rate, engine="stan")
+    if flags.large:
+        report("native, rasch, ten times the trial", TOOL["simulate"](0, 10), rate)
+        print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
+    if flags.checks:
+        for check in (rp.check_outcomes, rp.check_mastery, rp.check_q3, rp.check_imputation):
+            print(f"{check.__name__}: {timed(check, fit)[1]:.2f} CPU-s")
+        for checks in ("quick", "all"):
+            print(f"rtiplan lps --checks {checks}: {command_seconds(*tables, checks):.1f} s")
+    if not (flags.stan or flags.large or flags.checks):
+        for name in ("2pl", "3pl", "graded", "continuous", "share"):
+            report(f"native, {name}", (students, recoded(responses, name)), rate, measurement=name)
+        report("native, rasch, quadratic", tables, rate, effect="quadratic")
+        seconds = timed(fit.predict, responses, students)[1]
+        print(f"predict, {len(students):,} students: {seconds:.2f} CPU-s")
+
+
+if __name__ == "__main__":
+    main()
