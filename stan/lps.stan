@@ -8,10 +8,10 @@
 // Eta is integrated out wherever it is normal, and so are the outcome's intercepts. With no
 // outcomes this is the measurement model alone. Each prior_* is a mean and an SD.
 functions {
-  // One item's responses. Models: 1 Rasch, 2 2PL, 3 3PL, 4 graded, 5 continuous.
+  // One item's responses. The kinds are 2 for 2PL, 3 for 3PL, 4 for graded and 5 for continuous.
   real item_lpdf(data vector value, data array[] int category, vector eta, int kind, real slope,
                  vector intercept, real extra) {
-    if (kind <= 2) {
+    if (kind == 2) {
       return bernoulli_logit_glm_lupmf(category | to_matrix(eta), intercept[1], [slope]');
     }
     if (kind == 3) {
@@ -79,7 +79,7 @@ data {
   array[N] int<lower=1> leaf_m;
   array[NY] int<lower=1> leaf_y;
 
-  // Responses in order of item. Kind 0 is the observed share, which stands for eta.
+  // Responses in order of item. Kind 0 is the observed share, which stands for eta; 1 is Rasch.
   int<lower=0, upper=5> kind;
   int<lower=0> R, S;
   array[R] int<lower=1, upper=L> student;
@@ -101,6 +101,17 @@ transformed data {
     for (j in first_intercept[s]:(first_intercept[s + 1] - 1)) {
       item_of[j] = s;
       if (j > first_intercept[s]) later[j - s] = j;
+    }
+  }
+
+  vector[E] mastered = zeros_vector(E);
+  vector[S] failed = zeros_vector(S);
+  array[R] int item;
+  for (s in 1:S) {
+    for (r in first_response[s]:(first_response[s + 1] - 1)) {
+      item[r] = s;
+      mastered[student[r]] += value[r];
+      failed[s] += 1 - value[r];
     }
   }
 
@@ -202,11 +213,21 @@ model {
   eta ~ normal(head(expected, E), sigma_m);
 
   // Equation 4.1.
-  for (s in 1:S) {
-    int first = first_response[s], last = first_response[s + 1] - 1;
-    target += item_lupdf(value[first:last] | category[first:last], deviation[student[first:last]],
-                         kind, slope[s], at_level[first_intercept[s]:(first_intercept[s + 1] - 1)],
-                         size(extra) ? extra[s] : 0);
+  if (kind == 1) {
+    // bernoulli_logit(eta + shared + intercept), with no exp() for each response. The two
+    // repeated vectors let stanc differentiate the long vectors whole, which halves the time.
+    vector[F] ahead = rep_vector(level, F);
+    vector[S] easier = rep_vector(shared, S);
+    target += dot_product(mastered, eta) - dot_product(failed, intercept + shared);
+    target += -sum(log(exp(ahead + deviation)[student] + exp(-(easier + intercept))[item]));
+  } else {
+    for (s in 1:S) {
+      int first = first_response[s], last = first_response[s + 1] - 1;
+      vector[first_intercept[s + 1] - first_intercept[s]] thresholds
+        = at_level[first_intercept[s]:(first_intercept[s + 1] - 1)];
+      target += item_lupdf(value[first:last] | category[first:last], deviation[student[first:last]],
+                           kind, slope[s], thresholds, size(extra) ? extra[s] : 0);
+    }
   }
 
   // Equations 6.2 and 6.3.
@@ -223,8 +244,8 @@ model {
 
     // The three classes: with an eta of their own, the other treated, and the controls.
     vector[E] own = quadratic ? fma(eta, fma(b2, eta, a + b1), b0) : fma(a + b1, eta, b0);
-    vector[N] from_eta = append_row(append_row(own, fma(a + b1, segment(expected, E + 1, T - E), b0)),
-                                    a * tail(expected, N - T));
+    vector[T] treated = append_row(own, fma(a + b1, expected[(E + 1):T], b0));
+    vector[N] from_eta = append_row(treated, a * tail(expected, N - T));
     vector[N] residual = y - times(fixed_y, append_row(beta_y, blocks)) - from_eta;
     vector[3] spread = [sigma_y[2], hypot(sigma_y[2], (a + b1) * sigma_m),
                         hypot(sigma_y[1], a * sigma_m)]';

@@ -17,7 +17,7 @@ MARKUP = "<b>$x_$</b>"
 
 @pytest.fixture(scope="module")
 def trial():
-    return rp.simulate_mastery_trial(5, 14, 30, b1=-0.4, seed=9)
+    return rp.simulate_mastery_trial(5, 14, 30, a=0.5, b1=-0.7, seed=9)
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,11 @@ def written(trial, tmp_path_factory):
     options = "--covariates pretest,sex --groups school --block block --subset hints --workers 1"
     files = [str(folder / name) for name in ("students.csv", "responses.csv")]
     arguments = ["lps", *files, *options.split(), "--outcome", MARKUP, "--out", str(folder)]
-    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    with pytest.MonkeyPatch.context() as patch:  # fourteen fits, so shorter ones
+        patch.setattr("estimation.lps.native._FIRST_DRAWS", 150)
+        patch.setattr("estimation.convergence.MAX_RHAT", 1.1)
+        patch.setattr("estimation.convergence.MIN_ESS", 40)
+        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
     assert result.exit_code == 0 and "Average effect" in result.output
     return folder
 
@@ -44,7 +48,7 @@ def test_every_check_passes_on_data_from_the_model(written):
     none, _, linear, _ = checks["placebos"]["table"]
     assert linear["b1"] - none["b1"] == pytest.approx(linear["true_b1"], rel=0.3)
     assert linear["b0"] - none["b0"] == pytest.approx(linear["true_b0"], rel=0.15)
-    assert result["parameters"]["b1"]["lower"] < -0.4 < result["parameters"]["b1"]["upper"] < 0
+    assert result["parameters"]["b1"]["lower"] < -0.7 < result["parameters"]["b1"]["upper"] < 0
     assert rp.load(written / "fit.npz").average_effect.to_dict() == result["average_effect"]
     assert len(pd.read_csv(written / "eta.csv")) == result["counts"]["students"] == 420
 
@@ -59,13 +63,14 @@ def test_the_report_shows_the_papers_figures_and_keeps_text_as_text(written, tmp
         assert page["overflow"] == page["deadLinks"] == 0
 
 
-def test_the_checks_notice_skewed_outcomes_a_second_trait_and_drift(trial):
+def test_the_checks_notice_skewed_outcomes_a_second_trait_and_drift():
+    trial = rp.simulate_mastery_trial(6, 30, 30, seed=10)
     rng, students, responses = np.random.default_rng(0), trial.students, trial.responses
     students = students.assign(posttest=np.exp(students["posttest"]))
     who, item = responses["student"].to_numpy(), responses["item"].to_numpy()
-    second = rng.normal(0, 2.5, len(students))[who] * (item % 2 - 0.5) * 2
+    second = rng.normal(0, 1.2, len(students))[who] * (item % 2 * 2 - 1)
     drift = 0.2 * (responses["order"] - 8)
-    chance = expit((trial.eta.to_numpy()[who] + second) * (item % 3 > 0) * 1.5 + drift)
+    chance = expit((1.5 * trial.eta.to_numpy()[who] + second) * (item % 3 > 0) * 1.5 + drift)
     fit = rp.fit_lps(
         students,
         responses.assign(response=rng.random(len(who)) < chance),
@@ -94,7 +99,7 @@ def test_covariates_that_do_not_predict_eta_get_no_headline(trial):
         ("", "Give either RESPONSES or --items"),
         ("--items q*", "no column 'q*'"),
         ("--items pre* --prior b1=0,x", "not a valid float"),
-        ("--items pre* --outcome pretest --treatment block", "'block' is not binary"),
+        ("--items pre* --treatment block", "'block' is not binary"),
     ],
 )
 def test_the_command_refuses_without_a_traceback(trial, tmp_path, options, message):

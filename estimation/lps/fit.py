@@ -100,10 +100,8 @@ def fit_measurement(
 def fit_study(study: Study, progress: bool = False) -> Any:
     """Return an `LpsFit`, or a `MeasurementFit` if the study has no outcome."""
     trial = prepare(study)
-    if study.settings.engine == "stan":
-        recorder, diagnosis = sample_stan(trial)
-    else:
-        recorder, diagnosis = sample_native(trial, progress)
+    sample = sample_stan if study.settings.engine == "stan" else sample_native
+    recorder, diagnosis = sample(trial, progress)
     structural, items = recorder.draws()
     draws = structural | items
     dims = {name: DIMS[name] for name in draws if name in DIMS}

@@ -1,5 +1,6 @@
 """The Stan engine: the data for stan/lps.stan, and its draws as states."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from estimation.posterior import CHAINS
 
 _KINDS = ("share", "rasch", "2pl", "3pl", "graded", "continuous")
 _PRIORS = ("a", "b0", "b1", "b2", "beta_m", "beta_y", "block", "sigma_m", "sigma_y", "sd_m", "sd_y")
+_AS_DRAWN = ("beta_m", "sd_m", "effects", "beta_y", "sigma_y", "sd_y")
 # The program scales its parameters well enough that a short warm-up does.
 _WARMUP: dict[str, Any] = {
     "warmup": 200,
@@ -25,10 +27,11 @@ _WARMUP: dict[str, Any] = {
 }
 
 
-def sample_stan(trial: Trial) -> tuple[Recorder, Diagnosis]:
+def sample_stan(trial: Trial, progress: bool) -> tuple[Recorder, Diagnosis]:
     """Return the recorded draws once they converge, or raise `ConvergenceError`."""
     rng = np.random.default_rng(trial.settings.seed)
-    reader, latest = _StateReader(trial, rng), []
+    reader = _StateReader(trial, rng)
+    latest: list[tuple[Recorder, Diagnosis]] = []
 
     def monitor(draws: dict[str, Floats]) -> Diagnosis:
         recorder = Recorder(trial, rng)
@@ -44,6 +47,7 @@ def sample_stan(trial: Trial) -> tuple[Recorder, Diagnosis]:
         monitor=monitor,
         inits=[_inits(trial, starting_state(trial, rng), rng) for _ in range(CHAINS)],
         advice=trial.advice(),
+        show_progress=progress and sys.stderr.isatty(),
         **_WARMUP,
     )
     return latest[0]
@@ -133,13 +137,9 @@ class _StateReader:
             eta[:known] = trial.log.standard_share - offset
         for name in model.parameters:
             items[model.has(name, key)] = draw.get(name, draw.get("extra"))
+        plain = {name: draw.get(name, nothing) for name in _AS_DRAWN}
         state = State(
-            *(eta, offset, items, beta_m, sigma_m, draw.get("sd_m", nothing), expected),
-            *(
-                draw["effects"],
-                *(draw.get(name, nothing) for name in ("beta_y", "sigma_y", "sd_y")),
-            ),
-            baseline=nothing,
+            eta, offset, items, sigma_m=sigma_m, expected=expected, baseline=nothing, **plain
         )
         if len(trial.y):
             self._complete_outcome(state, draw.get("blocks", nothing))

@@ -204,7 +204,7 @@ def _replicated(check: LpsCheck, label: str) -> Figure:
 
 def _p_values(check: LpsCheck) -> Figure:
     figure, (axes,) = _panels(2.3)
-    axes.hist(check.table["p_value"], np.linspace(0, 1, 21), color=TINT, edgecolor=INK)
+    axes.hist(check.table["p_value"], bins=20, range=(0, 1), color=TINT, edgecolor=INK)
     axes.axhline(len(check.table) / 20, color="black", linestyle="--", linewidth=1)
     axes.set(xlabel="Posterior predictive p-value of Q3", ylabel="Pairs of items")
     return figure

@@ -20,7 +20,7 @@ Subsets: TypeAlias = Mapping[str, str | Callable[[pd.DataFrame], object]]
 """For each label, a column of the responses that must be above zero, or a function of them."""
 
 _SHARE = MEASUREMENTS["share"].title
-_COLUMNS = ["students", "responses", "mean", "sd", "lower", "upper", "p_negative", "problem"]
+_COLUMNS = ["students", "responses", "mean", "sd", "lower", "upper", "p_negative"]
 
 
 def check_alternatives(
@@ -38,13 +38,13 @@ def check_alternatives(
         zip(studies, refits, strict=True)
     )
     rows = [
-        {"problem": each}
+        {}
         if isinstance(each, str)
         else {"students": each.students, "responses": each.responses, **each.slope_per_iqr}
         for each in results.values()
     ]
     table = pd.DataFrame(rows, pd.Index(list(results), name="variant"), _COLUMNS)
-    table["problem"] = table["problem"].fillna("").astype(str)
+    table["problem"] = [each if isinstance(each, str) else "" for each in results.values()]
     judged = table.iloc[1:].drop(index=_SHARE, errors="ignore").dropna()
     slope = main.slope_per_iqr
     moved = judged.index[(judged["mean"] - slope["mean"]).abs() > judged["sd"].clip(slope["sd"])]

@@ -50,7 +50,7 @@ def restricted_fit(summary: Summary, size: int, start: Floats) -> tuple[Floats, 
 
     def factor(ratios: Floats) -> tuple[Floats, float]:
         gram, rise = summary.collapse(np.append(np.abs(ratios), _FIXED)[None])
-        return np.linalg.cholesky(gram + ridge), rise
+        return np.linalg.cholesky(gram + ridge).astype(float), rise
 
     def deviance(ratios: Floats) -> float:
         root, rise = factor(ratios)

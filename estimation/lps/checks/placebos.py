@@ -33,7 +33,7 @@ def check_placebos(fit: LpsFit, workers: Workers = None) -> LpsCheck:
         )
     eta = eta - eta.mean()
     size, average = _SIZE * trial.y_sd, _AVERAGE * trial.y_sd
-    curves = {
+    curves: dict[str, list[float]] = {
         "none": [0, 0, 0],
         "random": [0, 0, average],
         "linear": [0, -size / eta.std(), average],

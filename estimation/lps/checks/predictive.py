@@ -1,5 +1,6 @@
 """Posterior predictive checks of the outcomes, of mastery, and of one dimension (section 8.1)."""
 
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,7 +24,7 @@ def check_outcomes(fit: LpsFit) -> LpsCheck:
     observed = trial.y_mean + trial.y_sd * trial.y
 
     def statistics(y: Floats, fitted: Floats) -> dict[str, float]:
-        values = {}
+        values: dict[str, float] = {}
         for index, name in enumerate(("control", "treated")):
             theirs, mean = y[arm == index], fitted[arm == index]
             bend = np.corrcoef(theirs - mean, (mean - mean.mean()) ** 2)[0, 1]
@@ -31,12 +32,12 @@ def check_outcomes(fit: LpsFit) -> LpsCheck:
             values |= {f"{name}: {title}": value for title, value in shape.items()}
         return values
 
-    pairs, shown = [], []
+    pairs, shown = [], deque[Floats](maxlen=_SHOWN)
     for mean, sigma in zip(fit.latents.fitted, fit.at_snapshots("sigma_y"), strict=True):
         fitted = trial.y_mean + trial.y_sd * mean.astype(float)
         replicated = fitted + sigma[arm] * rng.standard_normal(trial.size)
         pairs.append((statistics(observed, fitted), statistics(replicated, fitted)))
-        shown = [*shown[1 - _SHOWN :], replicated]
+        shown.append(replicated)
     return _compared("Outcomes", "the outcomes", pairs, observed, shown)
 
 
@@ -45,10 +46,10 @@ def check_mastery(fit: MeasurementFit) -> LpsCheck:
     if fit.measurement == "share":
         return LpsCheck.skipped("Mastery", "The observed share has no model of the responses.")
     log = fit.trial.log
-    observed, pairs, shown = _response_statistics(log, log.y), [], []
+    observed, pairs, shown = _response_statistics(log, log.y), [], deque[Floats](maxlen=_SHOWN)
     for _, replicated in _replicates(fit):
         pairs.append((observed, _response_statistics(log, replicated)))
-        shown = [*shown[1 - _SHOWN :], group_means(replicated, log.student)]
+        shown.append(group_means(replicated, log.student))
     return _compared("Mastery", "the responses", pairs, group_means(log.y, log.student), shown)
 
 
@@ -126,16 +127,17 @@ def _response_statistics(log: Log, y: Floats) -> dict[str, float]:
     shape = _shape(group_means(y, log.student))
     centred = y - group_means(y, log.item)[log.item]
     rest = (np.bincount(log.student, centred)[log.student] - centred) / log.worked[log.student]
+    counts = np.bincount(log.item)  # so that the noise of rare items does not drown the rest
     product, first, second = (
         np.bincount(log.item, v) for v in (centred * rest, centred * centred, rest * rest)
     )
-    spread = np.std(product / np.sqrt(first * second + 1e-300))
+    spread = float(np.sqrt(np.cov(product / np.sqrt(first * second + 1e-300), aweights=counts)))
     by_student = {f"students' mean response: {title}": value for title, value in shape.items()}
     return by_student | {"items' correlation with the rest: SD": spread}
 
 
 def _compared(
-    name: str, subject: str, pairs: list[tuple[dict, dict]], observed: Floats, shown: list[Floats]
+    name: str, subject: str, pairs: list[tuple[dict, dict]], observed: Floats, shown: deque[Floats]
 ) -> LpsCheck:
     real, drawn = (pd.DataFrame(side) for side in zip(*pairs, strict=True))
     table = pd.DataFrame(

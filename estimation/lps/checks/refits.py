@@ -47,8 +47,16 @@ class Sketch:
         arms = [control, control + np.polyfit(eta, effect, 2)]
         low, high = np.quantile(lines[:, 1], [0.025, 0.975])
         return cls(
-            *(trial.size, len(trial.log.y), fit.slope_per_iqr, lines[:: len(lines) // _LINES]),
-            *((low, high), lines.mean(axis=0), eta, trial.z, trial.y, np.array(arms)),
+            students=trial.size,
+            responses=len(trial.log.y),
+            slope_per_iqr=fit.slope_per_iqr,
+            lines=lines[:: len(lines) // _LINES],
+            b1_interval=(low, high),
+            mean_line=lines.mean(axis=0),
+            eta=eta,
+            treated=trial.z,
+            outcome=trial.y,
+            arm_lines=np.array(arms),
         )
 
 
