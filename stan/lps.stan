@@ -56,7 +56,7 @@ functions {
 
   // A product that may have no terms.
   vector times(data matrix x, vector beta) {
-    return rows(beta) ? x * beta : zeros_vector(rows(x));
+    return num_elements(x) ? x * beta : zeros_vector(rows(x));
   }
 
   real prior_lpdf(vector values, data row_vector prior) {
@@ -88,6 +88,12 @@ data {
   array[S + 1] int<lower=1> first_response, first_intercept;
   vector[kind == 0 ? L : 0] share;
 
+  // Rough guides for the sampler, on which the posterior does not depend: each log's information
+  // about eta, that times the deviation that it suggests, and the sign of each slope.
+  vector<lower=0>[E - rows(share)] information;
+  vector[E - rows(share)] pull;
+  vector[S] direction;
+
   row_vector[2] prior_a, prior_b0, prior_b1, prior_b2, prior_beta_m, prior_beta_y, prior_block,
                 prior_sigma_m, prior_sigma_y, prior_sd_m, prior_sd_y, prior_offset,
                 prior_intercept, prior_slope, prior_extra;
@@ -116,6 +122,7 @@ transformed data {
   }
 
   // The mean design of the known etas and of the sampled ones.
+  matrix[F, K] x_free = x[(known + 1):E];
   vector[K + GM] log_mean = zeros_vector(K + GM), free_mean = zeros_vector(K + GM);
   for (i in 1:E) {
     vector[K + GM] design = append_row(x[i]', one_hot_vector(GM, leaf_m[i]));
@@ -143,59 +150,71 @@ transformed data {
   real tight = 1.5 / sqrt(L), item_scale = (kind == 5 ? 1.0 : 5.0) * sqrt((S + 1.0) / (R + 1));
   real extra_scale = kind == 3 ? 0.5 : item_scale;
 }
-// What is named *_raw serves only the sampler. There eta is in units of sigma_m and apart from its
-// mean, so that its scale and its location can each move alone. Multipliers shorten the warm-up.
+// What is named *_raw serves only the sampler, and multipliers shorten its warm-up. Only the priors
+// fix `shared` and `unit`, so each is kept apart from everything that the data fix.
 parameters {
-  sum_to_zero_vector[max(F, 1)] eta_raw;
-  real level_raw;
+  vector[F] eta_raw;
   vector<multiplier=tight>[K] beta_m_raw;
-  real<multiplier=(sloped ? 0.2 : 2 * tight)> log_sigma_m;
-  vector<lower=0>[levels] sd_m_raw;
+  real<multiplier=tight> sigma_m_raw;
+  vector<multiplier=0.1>[levels] sd_m_raw;  // signed, since a log would stretch out small SDs
   vector[GM] group_raw;
 
-  real offset_raw;
+  real shared_raw;
+  vector<multiplier=0.2>[sloped] unit_raw;
   vector<multiplier=item_scale>[intercepts] intercept_raw;  // an item's first, then log gaps
-  vector<multiplier=item_scale>[sloped * S] slope_raw;
+  sum_to_zero_vector[sloped ? S : 1] slope_raw;
   vector<multiplier=extra_scale>[(kind == 3 || kind == 5) * S] extra;  // logit guess or log noise
 
-  vector<multiplier=2 * tight>[has_y * (3 + quadratic)] effects_raw;
-  vector<multiplier=tight>[has_y * K] beta_y_raw;
+  vector<multiplier=tight>[has_y * (3 + quadratic)] effects_raw;
+  vector<multiplier=tight / 2>[has_y * K] beta_y_raw;
   vector<multiplier=0.2>[crossed] blocks;
-  vector<multiplier=tight>[has_y * 2] log_sigma_y;
-  vector<lower=0>[has_y * levels] sd_y;
+  vector<multiplier=tight / 2>[has_y * 2] sigma_y_raw;
+  vector<multiplier=0.05>[has_y * levels] sd_y_raw;
 }
 transformed parameters {
-  real sigma_m = exp(log_sigma_m);
-  vector[K] beta_m = sigma_m * times(unmix, beta_m_raw);
-  vector[levels] sd_m = sigma_m * sd_m_raw;
-  vector[GM] group_m = down_the_tree(append_row(sd_m, 0)[level_m] .* group_raw, parent_m);
-  real level = dot_product(free_mean, append_row(beta_m, group_m))
-               + sigma_m * level_raw / sqrt(max(F, 1));  // the mean of the sampled etas
+  real unit = exp(sum(unit_raw));
+  real sigma_m = unit * exp(sigma_m_raw);
+  vector[K] beta_m = unit * times(unmix, beta_m_raw);
+  vector[levels] sd_m = unit * abs(sd_m_raw);
+  vector[GM] group_m = down_the_tree(append_row(unit * sd_m_raw, 0)[level_m] .* group_raw,
+                                     parent_m);
+  real level = dot_product(free_mean, append_row(beta_m, group_m));  // expected of the sampled etas
   real shared = kind == 0
-                ? sigma_m * tight * offset_raw - dot_product(log_mean, append_row(beta_m, group_m))
-                : sigma_m * offset_raw - level;
+                ? tight * shared_raw - dot_product(log_mean, append_row(beta_m, group_m))
+                : unit * shared_raw - level;
 
-  vector[S] slope = sloped ? slope_raw / sigma_m : rep_vector(1, S);
+  // Each sampled eta less `level`, from a normal approximation to its conditional posterior.
+  vector[F] deviation;
+  real log_spread;
+  {
+    vector[F] prior_mean = times(x_free, beta_m) + group_m[leaf_m[(known + 1):E]] - level;
+    vector[F] spread = inv_sqrt(information / square(unit) + inv_square(sigma_m));
+    deviation = spread .* (spread .* (prior_mean / square(sigma_m) + pull / unit) + eta_raw);
+    log_spread = sum(log(spread));
+  }
+
+  vector[S] slope = ones_vector(S);
+  if (sloped) slope = direction .* (1 + item_scale * slope_raw) / unit;
   vector[intercepts] at_level = intercept_raw;  // each intercept for a student at `level`
   for (j in later) at_level[j] = at_level[j - 1] - exp(intercept_raw[j]);
   vector[intercepts] intercept = at_level - slope[item_of] * (shared + level);
 
   vector[4] effects = zeros_vector(4);  // a, b0, b1, b2
   vector[has_y * K] beta_y;
-  vector[has_y * 2] sigma_y = exp(log_sigma_y);
+  vector[has_y * 2] sigma_y = exp(sigma_y_raw);
+  vector[has_y * levels] sd_y = abs(sd_y_raw);
   if (has_y) {
-    effects[1] = (effects_raw[1] - effects_raw[3]) / sigma_m;
-    effects[2] = 2 * effects_raw[2];
-    effects[3] = effects_raw[3] / sigma_m;
-    if (quadratic) effects[4] = effects_raw[4] / square(sigma_m);
-    beta_y = times(unmix, beta_y_raw) - effects[1] * beta_m;
+    effects[1] = (effects_raw[1] - effects_raw[3]) / unit;
+    effects[2] = 3 * effects_raw[2];
+    effects[3] = effects_raw[3] / unit;
+    if (quadratic) effects[4] = effects_raw[4] / square(unit);
+    beta_y = times(unmix, beta_y_raw) - (effects[1] + effects[3] * T / N) * beta_m;
   }
 }
 model {
   // The Jacobian of the raw parameters.
-  target += (2 + K + levels + F - sloped * S - has_y * (2 + 2 * quadratic)) * log_sigma_m
-            + sum(intercept_raw[later]) + sum(log_sigma_y);
-  if (F == 0) level_raw ~ std_normal();
+  target += (1 + K + levels - S - has_y * (2 + 2 * quadratic)) * sum(unit_raw) + log(sigma_m)
+            + log_spread + sum(intercept_raw[later]) + sum(sigma_y_raw);
 
   sigma_m ~ normal(0, prior_sigma_m[2]);
   shared ~ normal(0, prior_offset[2]);
@@ -208,7 +227,6 @@ model {
 
   // Equation 6.1.
   vector[N] expected = times(x, beta_m) + group_m[leaf_m];
-  vector[F] deviation = sigma_m * head(eta_raw, F);
   vector[E] eta = append_row(share - shared, level + deviation);
   eta ~ normal(head(expected, E), sigma_m);
 

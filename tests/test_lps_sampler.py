@@ -130,7 +130,7 @@ def test_the_truths_rank_among_the_draws_is_uniform():
 )
 def test_the_engines_agree(cmdstan, measurement, options):
     truth = "rasch" if measurement == "share" else measurement
-    students, responses, _ = rp.simulate_mastery_trial(3, 8, 24, measurement=truth, seed=4)
+    students, responses, _ = rp.simulate_mastery_trial(3, 8, 24, measurement=truth, seed=5)
     # Firm priors keep so small a trial quick to sample, and make a slip in one of them show.
     shared = {"covariates": ["pretest"], "priors": CALIBRATION["PRIORS"], "rare": 0.45}
     first, second = (

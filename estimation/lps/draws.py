@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from estimation.arrays import Floats, Ints
 from estimation.convergence import Diagnosis, diagnose
-from estimation.lps.items import Rasch, Share
+from estimation.lps.items import Rasch
 from estimation.lps.state import State
 from estimation.lps.trial import Trial
 from estimation.posterior import CHAINS
@@ -63,7 +63,7 @@ class Recorder:
     def add(self, chain: int, state: State) -> None:
         trial, rows, snapshots = self.trial, self._rows[chain], self._snapshots[chain]
         state.impute(trial, False, self.rng)
-        centre, unit = state.eta.sum() / trial.size, self._unit(state)
+        centre, unit = state.eta.sum() / trial.size, state.unit(trial)
         eta = unit * (state.eta - centre)
         squares = eta * eta
         self._sums[0] += eta
@@ -87,14 +87,6 @@ class Recorder:
                 del snapshots[1::2]
                 self._strides[chain] *= 2
         rows.append(np.concatenate([scalars, *parts], axis=None))
-
-    def _unit(self, state: State) -> float:
-        """Return the reported units in one working unit: logits of an item of average slope."""
-        if isinstance(self.trial.model, Share):
-            return float(self.trial.log.share.std())
-        if isinstance(self.trial.model, Rasch):
-            return 1.0
-        return float(np.abs(state.items[:, 0]).sum() / len(state.items))
 
     def _columns(self) -> tuple[Floats, dict[str, Floats]]:
         """Return the six scalars, and the rest by name, with the items on the reported scale."""

@@ -9,15 +9,17 @@ from estimation.arrays import Floats
 from estimation.cmdstan.nuts import sample_program
 from estimation.convergence import Diagnosis
 from estimation.lps.draws import Recorder
+from estimation.lps.gibbs import Chain
 from estimation.lps.items import Share
 from estimation.lps.nested import Regression
-from estimation.lps.state import State, starting_state
+from estimation.lps.state import State
 from estimation.lps.trial import Trial
 from estimation.posterior import CHAINS
 
 _KINDS = ("share", "rasch", "2pl", "3pl", "graded", "continuous")
 _PRIORS = ("a", "b0", "b1", "b2", "beta_m", "beta_y", "block", "sigma_m", "sigma_y", "sd_m", "sd_y")
 _AS_DRAWN = ("beta_m", "sd_m", "effects", "beta_y", "sigma_y", "sd_y")
+_PILOT_SWEEPS = 60
 # The program scales its parameters well enough that a short warm-up does.
 _WARMUP: dict[str, Any] = {
     "warmup": 200,
@@ -40,12 +42,13 @@ def sample_stan(trial: Trial, progress: bool) -> tuple[Recorder, Diagnosis]:
         latest[:] = [(recorder, recorder.diagnose())]
         return latest[0][1]
 
+    guides, inits = _pilot(trial, rng)
     sample_program(
         "lps",
-        program_data(trial),
+        program_data(trial) | guides,
         trial.settings.seed,
         monitor=monitor,
-        inits=[_inits(trial, starting_state(trial, rng), rng) for _ in range(CHAINS)],
+        inits=inits,
         advice=trial.advice(),
         show_progress=progress and sys.stderr.isatty(),
         **_WARMUP,
@@ -95,27 +98,56 @@ def program_data(trial: Trial) -> dict[str, Any]:
     }
 
 
-def _inits(trial: Trial, start: State, rng: np.random.Generator) -> dict[str, Any]:
+def _pilot(trial: Trial, rng: np.random.Generator) -> tuple[dict[str, Floats], list[dict]]:
+    """Return the program's guides and its chains' starts, from a moment of the native sampler.
+
+    They make Stan quicker, and cannot change the posterior that it samples.
+    """
+    chain, model, key = Chain(trial, rng), trial.model, trial.log.key
+    free = slice(trial.logged * chain.exact, trial.explicit)
+    sums, slopes, inits = np.zeros((2, free.stop - free.start)), np.zeros(len(key)), []
+    for sweep in range(-_PILOT_SWEEPS, _PILOT_SWEEPS):
+        chain.sweep()
+        state = chain.state
+        if sweep >= 0 and not chain.exact:
+            unit, eta = state.unit(trial), state.eta[free]
+            _, score, information = trial.log.student_sums(eta + state.offset, state.items)
+            pull = score + information * (eta - state.expected[free].mean())
+            sums += [information / unit**2, pull / unit]
+            slopes += model.slopes(state.items)[:, 0]
+        if sweep >= 0 and (sweep + 1) % (_PILOT_SWEEPS // CHAINS) == 0:
+            inits.append(_inits(trial, state, free, rng))
+    information, pull = sums / _PILOT_SWEEPS
+    direction = np.where(slopes < 0, -1.0, 1.0)[: len(key) * (not chain.exact)]
+    return {"information": information, "pull": pull, "direction": direction}, inits
+
+
+def _inits(trial: Trial, near: State, free: slice, rng: np.random.Generator) -> dict[str, Any]:
     model, key, has_y = trial.model, trial.log.key, bool(len(trial.y))
-    eta = start.eta[trial.logged * isinstance(model, Share) : trial.explicit] / start.sigma_m
-    intercepts = start.items[:, np.array(model.columns(key)) == "intercept"]
-    gaps = np.hstack([intercepts[:, :1], np.log(-np.diff(intercepts, axis=1) + 1e-3)])
+    sloped, (a, b0, b1, b2) = "slope" in model.parameters, near.effects
+    unit = near.unit(trial) if sloped else 1.0
+    intercepts = near.items[:, np.array(model.columns(key)) == "intercept"]
+    if intercepts.size:
+        intercepts += model.slopes(near.items) * (near.offset + near.expected[free].mean())
+    gaps = np.hstack([intercepts[:, :1], np.log(-np.diff(intercepts, axis=1))])
+    mix = np.linalg.cholesky(trial.x @ trial.x.T / trial.size).T
+    through_eta = (a + b1 * trial.z.mean()) * near.beta_m
     return {
-        "eta_raw": eta - eta.mean() if len(eta) else [0.0],
-        "level_raw": 0.0,
-        "beta_m_raw": start.beta_m,
-        "log_sigma_m": np.log(start.sigma_m),
-        "sd_m_raw": start.sd_m,
+        "eta_raw": rng.standard_normal(free.stop - free.start),
+        "beta_m_raw": mix @ near.beta_m * unit,
+        "sigma_m_raw": np.log(near.sigma_m * unit),
+        "sd_m_raw": near.sd_m * unit,
         "group_raw": rng.normal(0, 0.5, len(trial.mastery_tree.parent)),
-        "offset_raw": 0.0,
+        "shared_raw": 0.0,
+        "unit_raw": [-np.log(unit)] * sloped,
         "intercept_raw": gaps[np.isfinite(gaps)],
-        "slope_raw": start.items[model.has("slope", key)] * start.sigma_m,
-        "extra": start.items[model.has("guess", key) | model.has("noise", key)],
-        "effects_raw": start.effects[: has_y * (3 + trial.quadratic)],
-        "beta_y_raw": start.beta_y[: has_y * len(trial.x)],
+        "slope_raw": np.zeros(len(key) if sloped else 1),
+        "extra": near.items[model.has("guess", key) | model.has("noise", key)],
+        "effects_raw": [(a + b1) / unit, b0 / 3, b1 / unit, b2][: has_y * (3 + trial.quadratic)],
+        "beta_y_raw": mix @ (near.beta_y + through_eta) if has_y else [],
         "blocks": np.zeros(len(trial.crossed_blocks)),
-        "log_sigma_y": np.log(start.sigma_y[: 2 * has_y]),
-        "sd_y": start.sd_y[: has_y * len(trial.groups)],
+        "sigma_y_raw": np.log(near.sigma_y[: 2 * has_y]),
+        "sd_y_raw": near.sd_y[: has_y * len(trial.groups)],
     }
 
 
@@ -132,7 +164,7 @@ class _StateReader:
         beta_m, known = draw.get("beta_m", nothing), trial.logged * isinstance(model, Share)
         expected = beta_m @ trial.x + draw["group_m"][trial.mastery_tree.leaf]
         eta, items = expected.copy(), np.full((len(key), len(model.columns(key))), np.nan)
-        eta[known : trial.explicit] = draw["level"] + sigma_m * draw["eta_raw"]
+        eta[known : trial.explicit] = draw["level"] + draw.get("deviation", nothing)
         if known:
             eta[:known] = trial.log.standard_share - offset
         for name in model.parameters:

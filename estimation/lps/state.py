@@ -36,6 +36,14 @@ class State:
     baseline: Floats
     """Each student's mean outcome from the block, the covariates and the groups."""
 
+    def unit(self, trial: Trial) -> float:
+        """Return the reported units in one of these: logits of an item of average slope."""
+        if isinstance(trial.model, Share):
+            return float(trial.log.share.std())
+        if "slope" not in trial.model.parameters:
+            return 1.0
+        return float(np.abs(self.items[:, 0]).sum() / len(self.items))
+
     def eta_part(self, eta: Floats, treated: int) -> Floats:
         """Return the rest of the mean outcome. The first `treated` of these students are so."""
         a, b0, b1, b2 = self.effects
