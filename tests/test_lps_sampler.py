@@ -148,10 +148,12 @@ def test_the_engines_agree(cmdstan, measurement, options):
             np.moveaxis(np.atleast_3d(f.draws[name]), (0, 1), (-2, -1)) for f in (first, second)
         )
         u, v = (x[np.isfinite(x[..., 0, 0])] for x in (u, v))
-        for method, statistic in (("mean", np.mean), ("sd", np.std)):
-            error = np.hypot(*(array_stats.mcse(x, method=method) for x in (u, v)))
-            difference = statistic(u, axis=(1, 2)) - statistic(v, axis=(1, 2))
-            assert np.abs(difference / error).max() < 4.5, (name, method)
+        centre = u.mean(axis=(1, 2), keepdims=True)
+        for power in (1, 2):  # ArviZ's own error for an SD is too small when draws are antithetic
+            ours, theirs = (u - centre) ** power, (v - centre) ** power
+            error = np.hypot(array_stats.mcse(ours), array_stats.mcse(theirs))
+            difference = ours.mean(axis=(1, 2)) - theirs.mean(axis=(1, 2))
+            assert np.abs(difference / error).max() < 4.5, (name, power)
 
 
 def test_a_fit_that_cannot_converge_says_why(monkeypatch):
