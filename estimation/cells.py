@@ -184,6 +184,16 @@ def holds_numbers(cells: Column) -> bool:
     )
 
 
+def holds_words(cells: Column) -> bool:
+    """Say whether there are values, and none is a number or a yes or no."""
+    if cells.values.dtype != object:
+        return False
+    texts = [fold(text) for text in cells.texts if not is_no_score(text)]
+    return bool(texts) and not any(
+        text in _YES_NO or re.match(r"[-+.,]*\d", text) for text in texts
+    )
+
+
 def _bare(text: str) -> str:
     return re.sub(r"(?<=\d)[ '\u2019](?=\d{3}\b)", "", fold(text)).replace("\u2212", "-")
 

@@ -155,10 +155,10 @@ def _listed_yearly(owner: Ints, began: Ints, tier: Ints, left_open: Bools) -> Bo
     return left_open & (again >= max(3, left_open.sum() / 10))
 
 
-def unlisted_years(table: pd.DataFrame, clock: Clock) -> list[str]:
+def unlisted_years(table: pd.DataFrame, first: Bools, clock: Clock) -> list[str]:
     """Name the schools and years with no support on record, where others have some."""
-    first = starts(table.student.cat.codes.to_numpy())
-    followed = table[~ends(first) & (table.year == table.year.shift(-1)).to_numpy()]
+    year_goes_on = ~ends(first | starts(table.year.to_numpy()))
+    followed = table.loc[year_goes_on, ["year", "school", "dose", "dose3"]]
     dosed = (followed.dose + followed.dose3 > 0).groupby(
         [followed.year, followed.school], observed=True
     )

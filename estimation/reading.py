@@ -181,7 +181,7 @@ class _Builder:
             )
         self.spells = spells
         self.entries += entries
-        self.notes += notes + interventions.unlisted_years(table, self.clock)
+        self.notes += notes + interventions.unlisted_years(table, self.first, self.clock)
         if len(unlisted := table.student[(table.tier > 1) & ~spells.listed].unique()):
             self.notes.append(
                 "Students who have no spell, but whose scores give Tier 2 or 3, count as "

@@ -18,6 +18,7 @@ from estimation.terms import parse_term
 from estimation.timing import Calendar, read_times
 
 _OF_A_TEST = {"score", "date", "time", "tier", "dose"}
+_DECIDERS = ("rating", "lottery")
 
 
 class Scores(NamedTuple):
@@ -71,6 +72,11 @@ def read_scores(sheets: list[Sheet], measure: str | None, calendar: Calendar) ->
     if count := (undated & ~np.isnan(score)).sum():
         notes.append(f"Tests with no date are placed by their term: {few(count)}.")
     sheet, table = _parse(sheet, time, score, labelled)
+    notes += [
+        f"The {name} column holds words, so it is not read. Give it as a number, or yes and no."
+        for name in _DECIDERS
+        if name in sheet and name not in table
+    ]
     duplicate, two_schools = _duplicates(table)
     if two_schools:
         notes.append(
@@ -125,8 +131,8 @@ def _parse(sheet: Sheet, time: Floats, score: Floats, labelled: bool) -> tuple[S
             columns[name] = cells.labels(sheet[name])
     if labelled:
         columns["window"] = cells.categorical(sheet["window"].map(lambda t: parse_term(t).name))
-    for name in ("rating", "lottery"):
-        if name in sheet:
+    for name in _DECIDERS:
+        if name in sheet and not cells.holds_words(sheet[name]):
             columns[name] = cells.numbers(sheet, name, yes_or_no=True)
     order = _canonical_order([getattr(values, "codes", values) for values in columns.values()])
     table = pd.DataFrame({name: values[order] for name, values in columns.items()}, copy=False)

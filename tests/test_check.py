@@ -167,3 +167,10 @@ def test_zeros_at_the_floor_of_a_noisy_first_window_are_kept():
     scores = pd.DataFrame({"student": np.arange(1000).repeat(4), "score": score.clip(0).ravel()})
     table = rp.read_records(scores.assign(time=np.tile([0, 0.2, 0.4, 0.6], 1000))).table
     assert (table.score == 0).sum() == (score <= 0).sum()
+
+
+def test_a_rating_in_words_is_passed_over():
+    scores = rp.GrowthModel().simulate(30, [0, 0.3], rp.CutScore()).scores
+    records = rp.read_records(scores.assign(Rating="Below Benchmark"))
+    assert records.table.equals(rp.read_records(scores).table)
+    assert "rating column holds words" in records.notes[0]
