@@ -1,9 +1,11 @@
 """What to know about a roster before acting on it. No note gives away a small count."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Bools, group_means
+from estimation.arrays import Bools, Ints, ends, group_means, latest
 from estimation.clock import WEEK
 from estimation.growth import GrowthModel
 from estimation.privacy import few
@@ -12,11 +14,18 @@ from rtiplan.allocation import effect_is_known, effect_is_shown
 from rtiplan.planning.decision import Decision
 from rtiplan.planning.problem import Problem
 
+_FAR, _CHANCE = 1.5, 3.0  # SDs of scores, and standard errors of their mean on top
 
-def evidence_note(model: GrowthModel) -> str:
+
+def _evidence_note(model: GrowthModel) -> str:
     """Say what the evidence does and does not show, where the seats go by need."""
     if effect_is_shown(model):
         shown = "The evidence shows that Tier 2 helps, but not that Tier 3 does."
+        if effect_is_known(replace(model, treat_eff=model.tier3_eff or 0.0)):
+            shown += (
+                " Students did worse with Tier 3 than they were expected to without. Review it "
+                "before it goes on. No seat has been emptied on that evidence alone."
+            )
     elif effect_is_known(model):
         shown = (
             "The evidence does not show that Tier 2 helps: students did worse with it than they "
@@ -34,7 +43,7 @@ def evidence_note(model: GrowthModel) -> str:
 def decision_notes(decision: Decision, roster: pd.DataFrame) -> list[str]:
     """Say how the seats were filled, the weight of the evidence first."""
     problem, model = decision.problem, decision.problem.outlook.model
-    notes = [evidence_note(model)] * decision.by_need
+    notes = [_evidence_note(model)] * decision.by_need
     action = roster.tier.to_numpy() - 1
     if "tier_by_shortfall" in roster and (lower := roster.tier < roster.tier_by_shortfall).any():
         notes.append(
@@ -45,28 +54,64 @@ def decision_notes(decision: Decision, roster: pd.DataFrame) -> list[str]:
         notes.append(
             "The model has no effect for Tier 3, so it is taken to be the same as Tier 2's."
         )
-    seatable = roster.waitlist.to_numpy() > 0
-    for room in decision.hall._replace(purse=None).rooms(problem.commitments, action, 1):
-        seatable &= room.weight <= room.left[room.cell]
-    if seatable.any() and any(cap.action == 1 for cap in problem.caps):
-        causes = {
-            "the budget does not pay for them, or is kept for later periods": problem.purse,
-            "they would not make a whole group": "group" in roster,
-            "a seat is not expected to help those who wait": not decision.queue.helps[
-                seatable, 1
-            ].all(),
-        }
-        because = "; or ".join(cause for cause, holds in causes.items() if holds)
-        notes.append(f"Some Tier 2 seats stay empty, because {because}.")
+    for new in range(1, problem.actions):
+        notes += _empty_seat_notes(decision, action, new, "group" in roster and new == 1)
     return notes
+
+
+def _empty_seat_notes(decision: Decision, action: Ints, new: int, grouped: bool) -> list[str]:
+    """Say why a tier's seats, or the money for them, go unused while students could have them."""
+    problem = decision.problem
+    waiting = problem.duties.allowed[:, new] & (action < new)
+    if not any(cap.action == new for cap in problem.caps):
+        saves = new == 1 and problem.periods > 1 and waiting.any() and problem.purse
+        kept = "The budget is for the whole year: what this period leaves is kept for later ones."
+        return [kept] if saves else []
+
+    def fit(commitments: Ints) -> Bools:
+        rooms = decision.hall._replace(purse=None).rooms(commitments, action, new)
+        return waiting & np.all([room.weight <= room.left[room.cell] for room in rooms], axis=0)
+
+    now, whole_stay = fit(np.ones_like(problem.commitments)), fit(problem.commitments)
+    causes = {
+        "the budget does not pay for them, or is kept for later periods": problem.purse,
+        "they would not make a whole group": grouped,
+        "a minimum stay would outlast them, as a later period has fewer": (now > whole_stay).any(),
+        "a seat is not expected to help those who wait": (now > decision.queue.helps[:, new]).any(),
+    }
+    because = "; or ".join(cause for cause, holds in causes.items() if holds)
+    because = because or "Tier 2 does more for the students who could have them"
+    return [f"Some Tier {new + 1} seats stay empty, because {because}."] if now.any() else []
+
+
+def scale_notes(problem: Problem, roster: pd.DataFrame) -> list[str]:
+    """Notice a grade whose scores look like another test's than the one that the model knows."""
+    model, history = problem.outlook.model, problem.outlook.history
+    rows = latest(~np.isnan(history.score) | history.first)[ends(history.first)]
+    norms = model.norms(history.age[rows], history.occasions and history.occasions.take(rows))
+    distance = model.scale.to_scaled(history.score[rows]) - norms.mean
+    tested = ~np.isnan(distance)
+    grade, distance = (
+        problem.grade[tested],
+        (distance / np.hypot(norms.spread, norms.error))[tested],
+    )
+    total = np.bincount(grade, distance, problem.grade.max() + 1)
+    count = np.bincount(grade, minlength=len(total))
+    odd = (np.abs(total) > _FAR * count + _CHANCE * np.sqrt(count))[problem.grade]
+    if not odd.any():
+        return []
+    grades = f" in grade {', '.join(sorted(set(roster.grade[odd])))}" * bool(np.ptp(problem.grade))
+    return [
+        f"The scores{grades} lie far from those that the model expects. If they are of another "
+        "test or scale, the forecasts are wrong: fit the model again."
+    ]
 
 
 def floor_notes(excluded_below: Bools) -> list[str]:
     """Count those whom an exclusion keeps from the floor's guarantee."""
-    count = excluded_below.sum()
-    return [f"Students below the floor who are excluded, and so get no seat: {few(count)}."] * bool(
-        count
-    )
+    if not (count := excluded_below.sum()):
+        return []
+    return [f"Students below the floor who are excluded, and so get no seat: {few(count)}."]
 
 
 def roster_notes(

@@ -8,11 +8,15 @@ import numpy as np
 import pandas as pd
 
 from estimation.arrays import Bools, Floats, Ints, ends, running_sum
+from estimation.clock import WEEK
 from estimation.errors import RtiplanError
 from estimation.records import History
 from estimation.sheet import tidy
 from rtiplan.planning.problem import SLACK, Duties, Problem, SeatCap, Year
 from rtiplan.planning.seating import Hall, Room, admit
+
+SAME_SCREENING = 4 * WEEK
+"""Tests and decisions this close together count as one round."""
 
 
 class Ground(IntEnum):
@@ -36,7 +40,7 @@ def fixed_tiers(
     locked: Iterable[Any] | Mapping[Any, int], excluded: Iterable[Any], students: pd.Series
 ) -> Ints:
     """Return the tier that each student is fixed in all year, or 0."""
-    if isinstance(locked, pd.Series) and locked.index.name == "student":
+    if isinstance(locked, pd.Series) and _holds_tiers(locked):
         locked = locked.to_dict()
     tiers = np.zeros(len(students), dtype=np.int64)
     rows = _rows_of(locked, students, "locked")
@@ -54,6 +58,12 @@ def fixed_tiers(
         raise RtiplanError(f"Students who are both locked in a seat and excluded: {both:,}.")
     tiers[rows] = 1
     return tiers
+
+
+def _holds_tiers(locked: pd.Series) -> bool:
+    """Tell tiers by student from a column of IDs."""
+    by_id = locked.index.name == "student" or locked.index.inferred_type == "string"
+    return by_id and pd.api.types.is_numeric_dtype(locked)
 
 
 def _rows_of(ids: Iterable[Any], students: pd.Series, name: str) -> Ints:
@@ -79,7 +89,10 @@ def spells_so_far(history: History, latest_tier: Ints, wait: Floats) -> tuple[In
     last = ends(history.first)
     # A dose that fills only part of the last gap may be of a spell that has ended.
     going_on = (dose >= 0.9 * history.gap)[last] | (latest_tier > 1)
-    return action[last] * going_on, served[last] + wait
+    action, served = action[last] * going_on, served[last]
+    # The latest tier is only a proposal, unless it has stood since an earlier screening.
+    began = (wait > SAME_SCREENING) & (latest_tier > 1) & (latest_tier != action + 1)
+    return np.where(began, latest_tier - 1, action), served * ~began + wait
 
 
 def duties_of(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 from estimation.arrays import Floats, Ints, group_ids
 from estimation.cells import grade_label
 from estimation.errors import RtiplanError
-from rtiplan.allocation import whole_number
+from rtiplan.allocation import amount, tier_costs, whole_number
 from rtiplan.planning.problem import Purse, SeatCap
 
 Count = int | Sequence[int]
@@ -54,7 +53,8 @@ def seat_cap(limit: Limit, students: pd.DataFrame, periods: int) -> SeatCap:
             )
         return counts
 
-    cell, names, seats = _by_cell(limit.seats, students, limit.by, "seats", by_period)
+    name = "seats" if (limit.by, limit.tier) == ("school", 2) else f"Tier {limit.tier}'s limit"
+    cell, names, seats = _by_cell(limit.seats, students, limit.by, name, by_period)
     return SeatCap(cell, np.minimum(seats, len(cell)), int(limit.tier) - 1, names)
 
 
@@ -64,24 +64,15 @@ def purse_of(
     """Return the district's money, or each school's."""
     if budget is None and costs is None:
         return None
-    if budget is None or not isinstance(costs, Mapping) or set(costs) != set(range(2, actions + 1)):
+    if budget is None or costs is None:
         raise RtiplanError(
-            "A budget and costs go together. Give the cost of a student's year in each tier on "
-            "offer, such as {2: 1200} or {2: 1200, 3: 4000}."
+            "A budget and costs go together. Give the money left for the year, and the cost of a "
+            "student's year in each tier."
         )
-    prices = [amount(costs[tier], "A cost") for tier in range(2, actions + 1)]
-    if not all(prices):
-        raise RtiplanError("A cost must be above zero.")
+    prices = tier_costs(costs, actions)
     level = "school" if isinstance(budget, Mapping | pd.Series) else "district"
     cell, names, money = _by_cell(budget, students, level, "budget", amount)
     return Purse(cell, money, np.array([0.0, *prices]), names)
-
-
-def amount(value: object, name: str) -> float:
-    """Return a quantity, checked."""
-    if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
-        raise RtiplanError(f"{name} must be a number, 0 or more, not {value!r}.")
-    return float(value)
 
 
 def by_grade(
@@ -114,7 +105,9 @@ def _by_cell(
         if missing := {
             pair[1] for pair, value in zip(labels, values, strict=True) if value is None
         }:
-            raise RtiplanError(f"{name} has no entry for {level} {', '.join(sorted(missing))}.")
+            raise RtiplanError(
+                f"{name} has no entry for {level} {', '.join(sorted(missing))}. Give one for each."
+            )
         values = [check(value, name) for value in values]
     else:
         values = [check(setting, name)] * len(labels)

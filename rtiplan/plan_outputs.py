@@ -2,17 +2,16 @@
 
 import io
 import json
-from typing import cast
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from estimation.clock import Clock
 from rtiplan import __version__
 from rtiplan.analysis import growth_is_known
 from rtiplan.files import csv_text
+from rtiplan.objectives import SHORTFALL
 from rtiplan.outputs import roster_csv
-from rtiplan.pages import new_axes, percent
+from rtiplan.pages import figure_of, new_axes, percent, points
 from rtiplan.plans import Plan
 
 FILES = ("roster.csv", "plan.json", "more_seats.csv", "more_seats.png")
@@ -33,7 +32,7 @@ def plan_files(plan: Plan, clock: Clock, extra: int) -> dict[str, str | bytes]:
         axes = new_axes(1.5)
         axes.set_axis_off()
         axes.text(0, 0.5, "The evidence does not show what more seats would buy.")
-        figure = cast(Figure, axes.figure)
+        figure = figure_of(axes)
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=150)
     result = {
@@ -69,17 +68,26 @@ def summary(plan: Plan, clock: Clock, extra: int) -> list[str]:
         f"Tier 2 to {(tier == 2).sum():,}{tier3} of {len(tier):,} students{cost}."
     )
     if _is_valued(plan):
-        best, unit = plan.more_seats(extra).iloc[0], plan.objective.unit
-        place = (
-            f" in {best.school}, where they do most," if plan.roster.school.nunique() > 1 else ""
-        )
         said += [
-            f"By {clock.spell(plan.schedule[-1])} it is expected to gain {plan.gain:,.1f} {unit} "
-            f"over giving no seats. No plan within the limits can expect more than "
-            f"{plan.bound:,.1f}, a gap of {percent(plan.gap, 1)}.",
-            f"{extra:,} more seats{place} would gain another {best.gain:,.1f}.",
+            f"By {clock.spell(plan.schedule[-1])} it is expected to gain {_gain(plan.gain, plan)} "
+            f"{plan.objective.unit} over giving no seats. No plan within the limits can expect "
+            f"more than {_gain(plan.bound, plan)}, a gap of {percent(plan.gap, 1)}.",
+            _on_more_seats(plan, extra),
         ]
     return said + [f"Note: {note}" for note in notes]
+
+
+def _on_more_seats(plan: Plan, extra: int) -> str:
+    best = plan.more_seats(extra).iloc[0]
+    if (gain := _gain(best.gain, plan)) == _gain(0, plan):
+        return "More seats would gain next to nothing."
+    place = f" in {best.school}, where they do most," if plan.roster.school.nunique() > 1 else ""
+    money = "" if plan.cost is None else ", if they came with their own money"
+    return f"{extra:,} more seats{place} would gain another {gain}{money}."
+
+
+def _gain(value: float, plan: Plan) -> str:
+    return points(value, plan.model) if plan.objective is SHORTFALL else f"{value:,.1f}"
 
 
 def _is_valued(plan: Plan) -> bool:

@@ -15,9 +15,9 @@ from estimation.errors import RtiplanError
 from estimation.growth import GrowthModel
 from estimation.records import History, Records, check_records
 from rtiplan import cautions, guarantees
-from rtiplan.allocation import finite_score, goes_by_need, whole_number
-from rtiplan.guarantees import Ground
-from rtiplan.limits import Limit, Money, SeatCounts, amount, by_grade, purse_of, seat_cap
+from rtiplan.allocation import amount, finite_score, goes_by_need, whole_number
+from rtiplan.guarantees import SAME_SCREENING, Ground
+from rtiplan.limits import Limit, Money, SeatCounts, by_grade, purse_of, seat_cap
 from rtiplan.objectives import SHORTFALL, Objective, Utility, objective_named
 from rtiplan.planning.decision import Decision
 from rtiplan.planning.groups import group_numbers, in_whole_groups
@@ -70,13 +70,18 @@ def plan(
         times = np.array([now, records.clock.year_end(school_year, now)])
     else:
         times = _check_schedule(records.clock, schedule, now)
+    notes = []
+    if times[0] < now - SAME_SCREENING:
+        times[0] = now
+        notes.append("The schedule starts in the past, so the plan starts at the latest test.")
     history, students, facts, current = _enrolment(records, now, school_year, times[0])
     year = Year(times, times, _monitoring(times, monitoring_weeks))
-    response, notes = Response.unseen(model, len(students)), list[str]()
+    response = Response.unseen(model, len(students))
     if trial is not None:
-        model, response, information, notes = trial.applied(
+        model, response, information, assumed = trial.applied(
             model, facts["student"], facts["latest_score"]
         )
+        notes += assumed
         year = year._replace(information=information)
     wait, ahead = (np.maximum(time - students.time.to_numpy(), 0) for time in times[[0, -1]])
 
@@ -117,6 +122,7 @@ def plan(
     gain = decision.expected_gain(action, whole_number(seed, "seed"))
     notes = [
         *cautions.decision_notes(decision, roster),
+        *cautions.scale_notes(problem, roster),
         *notes,
         *cautions.roster_notes(problem, records, roster, not isinstance(benchmark, Real)),
         *cautions.absence_notes(records, current, school_year),
@@ -211,7 +217,7 @@ def latest_test(records: Records) -> tuple[float, int]:
 def _check_schedule(clock: Clock, schedule: Sequence[Moment], now: float) -> Floats:
     if isinstance(schedule, str) or not np.iterable(schedule):
         schedule = []
-    times = np.array([clock.time_of(moment) for moment in schedule])
+    times = np.array([clock.time_of(moment) for moment in schedule], dtype=float)
     if len(times) < 2 or not np.isfinite(times).all():
         raise RtiplanError("A schedule lists this decision, any later ones, and the year's end.")
     if times[1] <= now:

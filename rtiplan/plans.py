@@ -1,7 +1,7 @@
 """A finished plan, and the questions that it can answer."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -110,8 +110,13 @@ class Plan:
     def gains(self, tiers: ArrayLike) -> Floats:
         """Return what these tiers for the first period would add for each student, in roster order.
 
-        Booleans mean Tier 2 or none. No support is assumed after the first period.
+        Booleans mean Tier 2 or none, and a Series is matched by the roster's index or students. No
+        support is assumed after the first period.
         """
+        if isinstance(tiers, pd.Series) and len(tiers) == len(self.roster):
+            labels = self.roster.student if tiers.index.dtype.kind == "O" else self.roster.index
+            if labels.isin(tiers.index).all():
+                tiers = tiers.loc[labels]
         problem, given = self._decision.problem, np.asarray(tiers)
         tier = given + 1 if given.dtype == bool else given
         if tier.shape != (problem.size,) or not np.isin(tier, range(1, problem.actions + 1)).all():
@@ -150,7 +155,7 @@ class Plan:
         """Draw `seat_curve`, above the curves of seats that all go to one school."""
         from matplotlib.ticker import MaxNLocator
 
-        from rtiplan.pages import GREY, INK, new_axes
+        from rtiplan.pages import GREY, INK, figure_of, new_axes
 
         values, axes = self._values_of(extra), new_axes(3.4, left=0.11)
         seats = np.arange(values.shape[1] + 1)
@@ -164,7 +169,7 @@ class Plan:
         axes.set(xlim=(0, seats[-1]), ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(frameon=False, loc="upper left", reverse=True)
-        return cast("Figure", axes.figure)
+        return figure_of(axes)
 
     def budget_curves(self) -> pd.DataFrame:
         """Return the corners of each student's concave `gain` from an expected `budget`."""

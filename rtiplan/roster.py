@@ -52,7 +52,7 @@ def roster_of(
     return pd.DataFrame(columns)
 
 
-def passed_over(decision: Decision, action: Ints, ground: Ints) -> Bools:
+def _passed_over(decision: Decision, action: Ints, ground: Ints) -> Bools:
     """Mark those without a seat who rank above a schoolmate whom the planner chose for Tier 2."""
     school, backwards = decision.problem.school, decision.order[::-1]
     chosen = (action == 1) & (ground == Ground.NONE)
@@ -70,6 +70,7 @@ def _reasons(
         "proficiency": "the chance of reaching the benchmark",
     }.get(problem.objective.name, "your objective")
     seated, on_track = action > 0, chance >= _ON_TRACK
+    chosen = seated & (ground == Ground.NONE)
     rivals = "are in greater need" if by_need else "gain more from one"
     reasons = {
         "Locked in this tier.": ground == Ground.LOCKED,
@@ -83,8 +84,11 @@ def _reasons(
         "Would be seated for need, but this objective gains more from others.": displaced,
         "Likely to reach the benchmark without a seat.": on_track,
         "A seat is not expected to help this student.": ~decision.queue.helps[:, 1],
+        "Waiting for a seat: the school gives out none in this period, beyond any guaranteed.": (
+            np.bincount(problem.school, chosen)[problem.school] == 0
+        ),
         "High in the queue, but a classroom or grade limit or a group's size is in the way.": (
-            passed_over(decision, action, ground)
+            _passed_over(decision, action, ground)
         ),
         f"Waiting for a seat: others {rivals}{', now or later' * bool(problem.purse)}.": ~seated,
     }

@@ -12,8 +12,7 @@ from estimation.errors import RtiplanError
 from estimation.files import Source
 from estimation.growth import GrowthModel
 from estimation.privacy import few
-from rtiplan.allocation import SURE
-from rtiplan.limits import amount
+from rtiplan.allocation import SURE, amount
 from rtiplan.planning.outlook import Response, item_information
 
 
@@ -62,19 +61,26 @@ class TrialEffect:
         """The fit's `EffectPredictor`."""
         return getattr(self.fit, "predictor", self.fit)
 
-    def rate(self, model: GrowthModel, scores: Floats) -> float:
+    def _rate(self, model: GrowthModel, scores: Floats) -> float:
         """Return the `treat_eff` in a unit of the outcome, at the scale's slope among scores."""
         segment = np.searchsorted(model.scale.points[1:-1], scores[~np.isnan(scores)])
         slope = model.scale.points_per_unit[segment if len(segment) else slice(None)].mean()
         return self.points / self.years / slope / model.obs_slope
 
+    def converted(
+        self, model: GrowthModel, scores: Floats, draws: int | slice = slice(None)
+    ) -> GrowthModel:
+        """Return the model with the trial's effect, from all its posterior draws or from one."""
+        rate, b0, b1 = self._rate(model, scores), self.predictor.b0[draws], self.predictor.b1[draws]
+        effect, doubt, lean = rate * b0.mean(), rate * b0.std(), rate * b1.mean()
+        return replace(model, treat_eff=effect, treat_std=doubt, treat_by_eta=lean)
+
     def applied(self, model: GrowthModel, students: np.ndarray, scores: Floats) -> Applied:
         """Return the model with the trial's average effect, and these students' own effects."""
-        predictor, rate = self.predictor, self.rate(model, scores)
-        b0, b1 = rate * predictor.b0, rate * predictor.b1
-        model = replace(model, treat_eff=b0.mean(), treat_std=b0.std(), treat_by_eta=0.0)
+        predictor, rate = self.predictor, self._rate(model, scores)
+        model, b1 = replace(self.converted(model, scores), treat_by_eta=0.0), rate * predictor.b1
         found, strangers = self._predictions(students)
-        lift = rate * found.effect.to_numpy() - b0.mean()
+        lift = rate * found.effect.to_numpy() - model.treat_eff
         total = (rate * found.effect_sd.to_numpy()) ** 2
         notes = [
             f"The effect is the trial's, spread evenly over its length in years ({self.years:g}), "

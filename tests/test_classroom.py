@@ -208,8 +208,9 @@ def test_a_malformed_action_is_refused_and_the_year_goes_on(action):
         ({"screenings": [1, 2]}, "starting with 0"),
         ({"absence": 1}, "under 1"),
         ({"monitoring": "no"}, "True or False"),
-        ({"budget": -1}, "at least 0"),
-        ({"costs": (1, 0)}, "two positive numbers"),
+        ({"budget": -1}, "0 or more"),
+        ({"costs": (1, 0)}, "above zero"),
+        ({"costs": {2: 1}, "tier3_seats": 1}, "each tier on offer"),
         ({"sections": 2, "difficulty": [0, 1, 2]}, "each of the 2 sections"),
         ({"model": "almond"}, "must be a GrowthModel"),
         ({"fit": "fit.npz"}, "fit must come from"),
@@ -249,3 +250,8 @@ def test_the_text_and_the_image_show_the_year_so_far():
     assert "Budget left: 2.80" in text.render()
     assert first.shape == image.render().shape == (480, 750, 3)
     assert (first != image.render()).any()
+
+
+def test_costs_are_given_by_tier_as_for_a_plan():
+    assert make(costs={2: 5, 3: 8}, tier3_seats=1).unwrapped.scenario.costs == (5, 8)
+    assert make(costs={2: 5}).unwrapped.scenario.costs[0] == 5

@@ -155,6 +155,80 @@ def test_a_minimum_stay_holds_only_those_who_have_not_served_it():
     assert not planned(12, min_stay_weeks=15).roster.reason.str.contains("minimum stay").any()
 
 
+def test_missing_a_screening_does_not_end_a_minimum_stay():
+    absent = HAD_A_SEAT.iloc[0]
+    records = rp.read_records(SCORES[(SCORES.student != absent) | (SCORES.time == 0)])
+    for weeks, held in ((20, True), (15, False)):
+        reason = by_student(planned(12, records=records, min_stay_weeks=weeks)).reason[absent]
+        assert ("minimum stay" in reason) == held
+
+
+@pytest.mark.parametrize("tier3_eff", [None, 0.499, 0.51])
+def test_a_districts_tier_3_seats_do_not_all_go_to_one_school_in_a_near_tie(tier3_eff):
+    scores = district(300).assign(school=lambda table: table.student.astype(int) % 5)
+    model, limits = replace(MODEL, tier3_eff=tier3_eff), [rp.Limit(25, "district", 3)]
+    assert planned(8, model, rp.read_records(scores), [0.3, 1.0], limits=limits).gap < 1e-3
+
+
+def test_money_that_is_saved_for_a_whole_group_is_no_conflict():
+    model = replace(MODEL, treat_std=1)  # so that the money is spent evenly: three seats at a time
+    plan = planned(6, model, budget=2.1, costs={2: 1}, group_size=(5, 6))
+    assert plan.cost == 0 and "whole group" in " ".join(plan.notes)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"seats": [6, 2, 6], "min_stay_weeks": 15, "excluded": HAD_A_SEAT}, "stay would outlast"),
+        ({"seats": None, "budget": 2, "costs": {2: 1}}, "kept for later"),
+        (
+            {"limits": [rp.Limit(9, tier=3)], "budget": 2, "costs": {2: 1, 3: 9}},
+            "Tier 3 seats stay empty, because the budget",
+        ),
+        (
+            {
+                "seats": 99,
+                "limits": [rp.Limit(2, tier=3)],
+                "model": replace(MODEL, tier3_eff=0.1),
+                "objective": lambda score, benchmark: score,
+            },
+            "Tier 3 seats stay empty, because Tier 2 does more",
+        ),
+        (
+            {"limits": [rp.Limit(2, tier=3)], "model": replace(MODEL, tier3_eff=-0.3)},
+            "did worse with Tier 3",
+        ),
+    ],
+)
+def test_a_note_explains_each_empty_or_doubtful_seat(options, words):
+    assert words in " ".join(planned(**options).notes)
+
+
+def test_nobody_is_told_that_others_gain_more_where_no_seat_is_on_offer():
+    roster = planned({"A": 1, "B": 3}, locked=["01"]).roster
+    assert set(roster.school[roster.reason.str.contains("others gain more")]) == {"B"}
+    assert set(roster.school[roster.reason.str.contains("gives out none")]) == {"A"}
+
+
+def test_scores_of_another_test_are_noticed():
+    other = SCORES.assign(score=SCORES.score + 4 * (SCORES.grade == 3) * (SCORES.time > 0))
+    assert "scores in grade 3 lie far" in planned(records=rp.read_records(other)).notes[0]
+    assert "lie far" not in " ".join(planned().notes)
+
+
+def test_time_that_has_passed_is_not_planned_for():
+    late = planned(schedule=[0, 1.0])
+    pd.testing.assert_frame_equal(late.roster, planned(schedule=[0.3, 1.0]).roster)
+    assert late.schedule == (0.3, 1.0) and "in the past" in late.notes[0]
+
+
+def test_a_series_is_matched_by_its_labels():
+    plan = planned(locked=pd.Series({"01": 3}))
+    assert by_student(plan).tier["01"] == 3
+    for tiers in (plan.roster.tier, by_student(plan).tier):
+        assert (plan.gains(tiers.sort_values()) == plan.gains(tiers.to_numpy())).all()
+
+
 def test_with_one_decision_nested_limits_give_the_best_roster():
     nested = [rp.Limit(11, "district"), rp.Limit(4, "grade"), rp.Limit(2, "classroom")]
     plan = planned(7, schedule=[0.3, 1.0], limits=nested, objective="proficiency")
@@ -310,6 +384,7 @@ def test_protected_attributes_change_nothing():
         ({"locked": {"01": 4}}, "1, 2 or 3"),
         ({"seats": None}, "Nothing limits Tier 2"),
         ({"seats": [1, 2]}, "3 periods"),
+        ({"limits": [rp.Limit({2: 1}, "grade")]}, "Tier 2's limit has no entry for grade 3"),
         ({"limits": [4]}, "rtiplan.Limit"),
         ({"budget": 5}, "budget and costs go together"),
         ({"budget": 5, "costs": {2: 1}, "limits": [rp.Limit(1, tier=3)]}, "each tier on offer"),

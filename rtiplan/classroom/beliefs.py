@@ -17,6 +17,7 @@ from estimation.growth import GrowthModel
 from estimation.records import History
 from rtiplan.classroom.rooms import SCORE_BOUND
 from rtiplan.classroom.scenario import Observation, Scenario
+from rtiplan.planning.outlook import lifted
 
 _STATES = ("proficiency", "slope", "proficiency_std", "covariance", "slope_std")
 _NAMES = (*_STATES, "eta", "eta_std", "forecast", "shortfall", "chance")
@@ -62,8 +63,7 @@ def _with_eta(
 
     The filter is linear in eta, so two runs of it give the belief and the likelihood at them all.
     """
-    units = model.obs_slope / model.norms(history.age).spread
-    pushed = series._replace(push=series.push + model.treat_by_eta * units * history.dose.sum(1))
+    pushed = lifted(series, model, history, model.treat_by_eta)
     (before, after), (before_one, after_one) = (
         kalman.run_filter(each, model.dynamics) for each in (series, pushed)
     )

@@ -103,17 +103,12 @@ def _twin(fit: Any, grade: str | int | None) -> dict[str, Any]:
 
 def _from_trial(trial: "TrialEffect", made: Scenario, given: dict[str, Any]) -> dict[str, Any]:
     """Return the fields that a trial sets, apart from those that the user has `given`."""
-    if not hasattr(trial, "rate"):
+    if not hasattr(trial, "converted"):
         raise RtiplanError("trial must be a TrialEffect(lps_fit, years, points).")
     found = trial.predictor
     if found.measurement != "rasch" or found.b2.any():
         raise RtiplanError("The classroom has Rasch logs and an effect that is linear in eta.")
-
-    def treated(model: GrowthModel, b0: np.ndarray, b1: np.ndarray) -> GrowthModel:
-        rate = trial.rate(model, np.array([made.benchmark]))
-        effect, doubt, lean = rate * b0.mean(), rate * b0.std(), rate * b1.mean()
-        return replace(model, treat_eff=effect, treat_std=doubt, treat_by_eta=lean)
-
+    near = np.array([made.benchmark])
     growth, kept = made.draws or (made.model,), _thinned(len(found.b0))
     pairs = zip(range(max(len(growth), len(kept))), cycle(growth), cycle(kept))
     sections = made.sections if "sections" in given else round(trial.sections) or made.sections
@@ -123,8 +118,8 @@ def _from_trial(trial: "TrialEffect", made: Scenario, given: dict[str, Any]) -> 
         "difficulty": np.quantile(found.items.difficulty, (np.arange(sections) + 0.5) / sections),
     }
     return {name: value for name, value in changes.items() if name not in given} | {
-        "model": treated(made.model, found.b0, found.b1),
-        "draws": tuple(treated(each, found.b0[row], found.b1[row]) for _, each, row in pairs),
+        "model": trial.converted(made.model, near),
+        "draws": tuple(trial.converted(each, near, row) for _, each, row in pairs),
     }
 
 

@@ -1,5 +1,6 @@
 """Everything about a classroom's year that an agent may know beforehand."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,13 +12,14 @@ from estimation.errors import RtiplanError
 from estimation.growth import GrowthModel
 from estimation.records import History
 from estimation.simulation import GROUP_SIZE, Course, score_norms, score_quantile
-from rtiplan.allocation import finite_score, whole_number
+from rtiplan.allocation import amount, finite_score, tier_costs, whole_number
 from rtiplan.objectives import objective_named
 
 Observation = dict[str, Any]
 
 TIER3_PRIORITY = 0.5  # with three tiers, a higher priority asks for Tier 3
 _BENCHMARK_SHARE = 0.25
+_COSTS = (1.0, 3.0)
 _DIFFICULTY_RANGE = 1.5  # logits either side of the average student
 _ROUNDING = 1e-9
 
@@ -40,7 +42,7 @@ class Scenario:
     monitoring: bool = False
     absence: float = 0.0
     tier3_seats: int = 0
-    costs: tuple[float, float] = (1.0, 3.0)
+    costs: Any = _COSTS  # given by tier as for `plan`, or as a pair; kept as a pair
     budget: float | None = None
     group_size: int = GROUP_SIZE
     sections: int = 0
@@ -71,12 +73,14 @@ class Scenario:
     def _check_limits(self) -> None:
         least = {"n_students": 1, "seats": 0, "tier3_seats": 0, "group_size": 1, "sections": 0}
         self._set(**{name: whole_number(getattr(self, name), name, least[name]) for name in least})
-        costs = _numbers(self.costs, "costs")
-        if costs.shape != (2,) or (costs <= 0).any():
-            raise RtiplanError("costs are two positive numbers: a year in Tier 2 and in Tier 3.")
-        self._set(costs=tuple(costs.tolist()))
+        costs = self.costs
+        if isinstance(costs, tuple | list | np.ndarray):
+            costs = dict(enumerate(costs, start=2))
+        elif isinstance(costs, Mapping) and not self.tier3_seats:
+            costs = {3: _COSTS[1], **costs}
+        self._set(costs=tier_costs(costs, 3))
         if self.budget is not None:
-            self._set(budget=_amount(self.budget, "budget"))
+            self._set(budget=amount(self.budget, "budget"))
 
     def _check_calendar(self) -> None:
         given = np.arange(10) / 10 if self.schedule is None else self.schedule
@@ -87,7 +91,7 @@ class Scenario:
             schedule=times,
             screenings=_indices(self.screenings, "screenings", len(times)),
             decisions=_indices(self.decisions, "decisions", len(times) - 1),
-            absence=_amount(self.absence, "absence"),
+            absence=amount(self.absence, "absence"),
         )
         if self.monitoring not in (True, False):
             raise RtiplanError(f"monitoring is True or False, not {self.monitoring!r}.")
@@ -106,7 +110,7 @@ class Scenario:
             )
         self._set(
             difficulty=np.broadcast_to(difficulty, shape).copy(),
-            eta_std=_amount(self.eta_std, "eta_std"),
+            eta_std=amount(self.eta_std, "eta_std"),
         )
 
     def changed(self, **changes: Any) -> "Scenario":
@@ -198,13 +202,6 @@ def _numbers(values: Any, name: str) -> Floats:
     if not np.isfinite(numbers).all():
         raise RtiplanError(f"{name} takes finite numbers, not {values!r}.")
     return numbers
-
-
-def _amount(value: object, name: str) -> float:
-    number = _numbers(value, name)
-    if number.ndim or number < 0:
-        raise RtiplanError(f"{name} must be a number, at least 0, not {value!r}.")
-    return float(number)
 
 
 def _indices(values: Any, name: str, count: int) -> Ints:

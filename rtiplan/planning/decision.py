@@ -58,17 +58,23 @@ class Decision:
         worth: Floats = (problem.gains / float(np.abs(problem.gains).max() or 1)).round(8)
         centre = np.column_stack([forecast.centre for forecast in problem.forecasts])
         helps, toll = (worth >= 0) & (centre >= centre[:, :1]), np.zeros(problem.size)
+        quota = None
         if self.by_need:
             worth, helps = np.zeros_like(worth), np.ones_like(helps)
         elif not self.is_a_ranking:
             prices, pool, process = self.prices, problem.pool, self.process
             worth = worths(process.chain, prices.pools, prices.temperature, pool, process.start)
-            worth, toll = (
-                _over_least(worth, 8 if problem.periods == 1 else 4),
-                prices.pools[pool, 0],
-            )
+            worth = _over_least(worth, 8 if problem.periods == 1 else 4)
+            toll = prices.pools[pool, 0]
+            quota = (pool, prices.use[:, 1]) if problem.actions == 3 and pool.any() else None
         return Queue(
-            worth, problem.by_need, problem.duties.allowed, helps, problem.commitments, toll
+            worth,
+            problem.need_order,
+            problem.duties.allowed,
+            helps,
+            problem.commitments,
+            toll,
+            quota,
         )
 
     @cached_property

@@ -13,24 +13,33 @@ from rtiplan.planning.seating import sum_so_far
 def in_whole_groups(decision: Decision, sizes: tuple[int, int], schools: np.ndarray) -> Ints:
     """Return the decision's actions, changed at the least cost so that the groups are whole."""
     problem, action = decision.problem, decision.action
-    cell = group_ids(problem.school, problem.grade)
+    cell, everybody = group_ids(problem.school, problem.grade), np.arange(problem.size)
     for rows in group_rows(problem.school):
         counts = np.bincount(cell[rows], action[rows] == 1)
         if (np.ceil(counts / sizes[1]) * sizes[0] <= counts).all():
             continue
         # Companions for a guaranteed seat may take money out of turn, or another school's seats.
-        attempts = ((rows, True), (rows, False), (np.arange(problem.size), False))
+        attempts = ((rows, True), (rows, False), (everybody, False))
         found = (_reseated(decision, action, cell, sizes, *attempt) for attempt in attempts)
         if (better := next((each for each in found if each is not None), None)) is None:
             raise RtiplanError(
-                f"The students who must have a Tier 2 seat cannot all be put in groups of "
-                f"{sizes[0]} to {sizes[1]} from one grade, within the limits. The first school "
-                f"whose groups are not whole is {schools[rows[0]]}."
+                f"The students who must have a Tier 2 seat in school {schools[rows[0]]} cannot all "
+                f"be put in groups of {' to '.join(map(str, sorted(set(sizes))))} from one grade, "
+                "within the limits."
             )
         action = better
     if (decision.action == 1).any() and not (action == 1).any():
-        raise RtiplanError(f"The limits leave no room for a group of {sizes[0]} from one grade.")
+        _check_room(decision, action, cell, sizes)
     return action
+
+
+def _check_room(decision: Decision, action: Ints, cell: Ints, sizes: tuple[int, int]) -> None:
+    """Refuse sizes that no school could seat. Money that is only kept for later is no conflict."""
+    for rows in group_rows(decision.problem.school):
+        unpaced = _reseated(decision, action, cell, sizes, rows, False)
+        if unpaced is not None and (unpaced == 1).any():
+            return
+    raise RtiplanError(f"The limits leave no room for a group of {sizes[0]} from one grade.")
 
 
 def _reseated(
@@ -82,7 +91,7 @@ def _reseated(
 def group_numbers(decision: Decision, action: Ints, largest: int) -> Ints:
     """Number each school's groups from 1, with students of like need together. Others have 0."""
     problem, number = decision.problem, np.zeros(len(action), dtype=np.int64)
-    seated = problem.by_need[action[problem.by_need] == 1]
+    seated = problem.need_order[action[problem.need_order] == 1]
     if not len(seated):
         return number
     cell = group_ids(problem.school[seated], problem.grade[seated])

@@ -70,8 +70,8 @@ class Outlook:
         occasions = history.occasions.take(last) if history.occasions else None
         norms = model.norms(history.age[last], occasions)
         series = model.series(history)
-        own = (lift * model.obs_slope / norms.spread)[np.cumsum(history.first) - 1]
-        series = series._replace(push=series.push + own * history.dose.sum(axis=1))
+        if lift.any():
+            series = lifted(series, model, history, lift[np.cumsum(history.first) - 1])
         beliefs = kalman.run_filter(series, model.dynamics)[1][last]
         beliefs = kalman.advance(beliefs, self.wait, 0 * self.wait, np.empty(0), model.var_innov)
         age = history.age[last] + self.wait
@@ -91,6 +91,14 @@ class Outlook:
             model, action, years, lift, response.variance + response.doubt**2
         )
         return moved(self.forecast, gain, variance + added)
+
+
+def lifted(
+    series: kalman.Series, model: GrowthModel, history: History, lift: float | Floats
+) -> kalman.Series:
+    """Return the filter's input where each row's dose has an effect `lift` above the average."""
+    units = model.obs_slope / model.norms(history.age, history.occasions).spread
+    return series._replace(push=series.push + lift * units * history.dose.sum(axis=1))
 
 
 def dose_effect(

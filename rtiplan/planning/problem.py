@@ -112,7 +112,7 @@ class Problem:
         return np.column_stack(expected) - expected[0][:, None]
 
     @cached_property
-    def by_need(self) -> Ints:
+    def need_order(self) -> Ints:
         """The students, from the greatest expected shortfall to the least."""
         margin = self.outlook.forecast.quantile(0.5) - self.benchmark
         return np.lexsort((margin, -self.shortfalls[:, 0]))

@@ -15,26 +15,27 @@ class Pace(NamedTuple):
     tier3: Floats  # seats
 
 
-class Queue(NamedTuple):
-    """The students who compete for one period's seats."""
-
-    worth: Floats  # (students, actions): of each action, over Tier 1
-    by_need: Ints  # the students in the order that breaks ties
-    allowed: Bools  # (students, actions)
-    helps: Bools  # (students, actions): the action is not expected to harm
-    commitments: Ints  # (students, actions): the periods for which it would have to be kept
-    toll: Floats  # (students,): what a Tier 2 seat is worth to the next student in line
-
-    def ranked(self, key: Floats) -> Ints:
-        return self.by_need[np.argsort(-key[self.by_need], kind="stable")]
-
-
 class Room(NamedTuple):
     """What is left of a limit in each cell, and what a new seat would take from it."""
 
     cell: Ints
     weight: np.ndarray
     left: Floats
+
+
+class Queue(NamedTuple):
+    """The students who compete for one period's seats."""
+
+    worth: Floats  # (students, actions): of each action, over Tier 1
+    need_order: Ints  # the students in the order that breaks ties
+    allowed: Bools  # (students, actions)
+    helps: Bools  # (students, actions): the action is not expected to harm
+    commitments: Ints  # (students, actions): the periods for which it would have to be kept
+    toll: Floats  # (students,): what a Tier 2 seat is worth to the next student in line
+    quota: tuple[Ints, Floats] | None = None  # each student's pool, and each pool's share of Tier 3
+
+    def ranked(self, key: Floats) -> Ints:
+        return self.need_order[np.argsort(-key[self.need_order], kind="stable")]
 
 
 class Hall(NamedTuple):
@@ -98,8 +99,18 @@ def assign(queue: Queue, hall: Hall, pace: Pace | None) -> Ints:
         if pace:
             rooms.append(hall.paced(pace, action, new))
         order = queue.ranked(key)
-        action[admit(order[wanted[order]], rooms)] = new
+        order = order[wanted[order]]
+        if new == 2 and queue.quota:
+            order = _quotas_first(order, action, *queue.quota)
+        action[admit(order, rooms)] = new
     return action
+
+
+def _quotas_first(order: Ints, action: Ints, pool: Ints, quota: Floats) -> Ints:
+    """Put back those beyond their pool's share of Tier 3, or one pool would win every near tie."""
+    left = quota - np.bincount(pool, action == 2)
+    beyond = sum_so_far(np.ones_like(order), pool[order]) - left[pool[order]]
+    return order[np.argsort(beyond.clip(0, 1).round(2), kind="stable")]
 
 
 def admit(order: Ints, rooms: list[Room]) -> Ints:
