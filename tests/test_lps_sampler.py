@@ -149,11 +149,13 @@ def test_the_engines_agree(cmdstan, measurement, options):
         )
         u, v = (x[np.isfinite(x[..., 0, 0])] for x in (u, v))
         centre = u.mean(axis=(1, 2), keepdims=True)
-        for power in (1, 2):  # ArviZ's own error for an SD is too small when draws are antithetic
-            ours, theirs = (u - centre) ** power, (v - centre) ** power
+        # The mean, and the spread. A chain that misses a long tail also understates the error of
+        # its variance, so the spread is the mean absolute deviation.
+        for measure in (np.positive, np.abs):
+            ours, theirs = measure(u - centre), measure(v - centre)
             error = np.hypot(array_stats.mcse(ours), array_stats.mcse(theirs))
             difference = ours.mean(axis=(1, 2)) - theirs.mean(axis=(1, 2))
-            assert np.abs(difference / error).max() < 4.5, (name, power)
+            assert np.abs(difference / error).max() < 4.5, (name, measure)
 
 
 def test_a_fit_that_cannot_converge_says_why(monkeypatch):
