@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
 from estimation.arrays import Floats
 from estimation.effect import CHANCE, estimate_effect
@@ -134,7 +135,7 @@ def _summarise(effect: float, mean: Floats, lower: Floats, upper: Floats) -> dic
         "estimated": len(rows) / len(mean),
         "margin": margin,
         "detectable": margin * _POWER / CHANCE,
-        "power": float(np.mean(upper < 0 if effect < 0 else lower > 0)),
+        "power": ndtr(CHANCE * (abs(effect) / margin - 1)),  # a count would be far noisier
         "bias": rows.error.mean(),
         "coverage": ((rows.lower < effect) & (effect < rows.upper)).mean(),
     }
