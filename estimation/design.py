@@ -89,6 +89,8 @@ class Columns:
             rating = design.instrument.rating[rated]
             standing[rated, 0] = misfit.normal_scores(rating, group_rows(design.window[rated]))
         self._standing = previous(np.column_stack([standing, standing[:, 0] * rated]), first)
+        # A seat that follows from a floored score cannot be told apart from the floor.
+        self._prescribed *= 1 - self._standing[:, 1]
         total /= self._spread[:, None]
         self._doses = total - previous(total, first)
         self._typical_year = float(np.mean((residuals.series.gap / self._spread)[~first]))

@@ -58,7 +58,7 @@ def log_prior(normal: float, strict: bool) -> Floats:
     """
     none, right = SIZES[0] == SIZES, _RIGHT_IF_STRICT if strict else _RIGHT_OTHERWISE
     if_normal = right * none / none.sum() + (1 - right) / len(SIZES)
-    if_not = np.sqrt(SIZES) / np.sqrt(SIZES).sum()
+    if_not = SIZES**0.25 / np.sum(SIZES**0.25)
     return np.log(normal * if_normal + (1 - normal) * if_not)
 
 

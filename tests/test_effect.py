@@ -295,3 +295,11 @@ def test_an_effect_that_changes_with_level_is_averaged_over_the_seated():
     level = (seated.proficiency - model.slope_mu * seated.time).mean()
     lower, upper = estimate(school.scores).interval()
     assert 0 < lower < (1.2 + 0.5 * level) * model.obs_slope < upper
+
+
+def test_a_cut_at_the_floor_is_no_evidence():
+    scores = MODEL.simulate(4000, TIMES).scores
+    floor = scores.groupby("time").score.transform("quantile", 0.3)
+    scores["score"] = np.maximum(scores.score - floor, 0)
+    with pytest.raises(rp.NotEstimableError):
+        estimate(scores.assign(tier=1 + (scores.score == 0)))
