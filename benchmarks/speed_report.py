@@ -24,7 +24,7 @@ def command(*arguments):
 
 
 def district(path, students, tests):
-    times, rule = np.linspace(0, 0.72, tests), rp.CutScore(override=0.3, teacher_noise=0.2)
+    times, rule = np.linspace(0, 0.72, tests), rp.CutScore()
     scores = rp.GrowthModel(100, 30, treat_eff=0.4).simulate(students, times, rule).scores
     school = scores.student.astype(int) // 500
     scores.assign(school=school, score=scores.score.round(1)).to_csv(path, index=False)
