@@ -5,6 +5,7 @@ import pandas as pd
 
 from estimation.arrays import Bools, ends, following, previous
 from estimation.clock import WEEK
+from estimation.privacy import few
 from estimation.sheet import Sheet
 
 
@@ -104,7 +105,9 @@ def _check_same_day(sheet: Sheet, table: pd.DataFrame, first: Bools, when: str) 
             f"another row has the same student and {when} but a different score",
             "Keep one of them. If they are different tests, name each in a `measure` column.",
         )
-    return [f"{again.sum():,} tests are same-day retests. Both scores count."] * bool(again.any())
+    return [f"Tests that are same-day retests: {few(again.sum())}. Both scores count."] * bool(
+        again.any()
+    )
 
 
 def _check_shared_ids(sheet: Sheet, table: pd.DataFrame, first: Bools) -> None:

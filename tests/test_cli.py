@@ -104,6 +104,15 @@ def test_names_stay_text_and_students_stay_out_of_the_report(analyze):
     assert "pupil" not in report + json.dumps(result)
 
 
+def test_the_reports_notes_give_no_small_count(analyze):
+    scores = simulated()
+    retests = scores[:3].assign(score=scores.score[:3] + 1)
+    report, _, result = analyze(pd.concat([scores[:-2], retests, scores[20:24]]))
+    assert "same-day retests: fewer than 10" in report
+    assert "duplicate: fewer than 10" in report
+    assert not re.search(r"(?<!Tier )\b[1-9]\b", " ".join(result["notes"]))
+
+
 def test_a_bad_file_prints_its_error_and_no_traceback(write, tmp_path):
     path = write("student,time,score\na,0,12\na,0.5,twelve\n")
     options = ["--seats", "1", "--benchmark", "1", "--out", str(tmp_path / "out")]
