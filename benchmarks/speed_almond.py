@@ -3,12 +3,12 @@
 python benchmarks/speed_almond.py
 """
 
-import time
 from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
+from timing import best
 
 import rtiplan as rp
 
@@ -38,18 +38,12 @@ TASKS = {  # with the most students that each is timed on
 } | ({"statsmodels MixedLM": (mixed_model, 2000)} if find_spec("statsmodels") else {})
 
 
-def seconds(task, records):
-    start = time.perf_counter()
-    task(records)
-    return time.perf_counter() - start
-
-
 if __name__ == "__main__":
     table = pd.DataFrame(index=list(TASKS))
     for students, tests in SIZES:
         records = rp.read_records(MODEL.simulate(students, np.arange(tests) / tests, JUDGED).scores)
         for name, (task, most) in TASKS.items():
             if students <= most:
-                runs = [seconds(task, records) for _ in range(2 if students < 1000 else 1)]
-                table.loc[name, f"{students:,} by {tests}"] = min(runs)
+                seconds = best(partial(task, records), 2 if students < 1000 else 1)
+                table.loc[name, f"{students:,} by {tests}"] = seconds
     print(table.round(3).to_string(na_rep=""))

@@ -9,12 +9,12 @@ test in ten is missed. Every plan's time includes its bound and its simulated ga
 import subprocess
 import sys
 import tempfile
-import timeit
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from timing import best
 
 import rtiplan as rp
 from rtiplan.planning.decision import Decision
@@ -24,10 +24,6 @@ from planning_references import relaxation, solve_with_highs
 
 MODEL = rp.GrowthModel(obs_mean=100, obs_std=30, tier3_eff=0.6)
 BENCHMARK = {grade: 100 + grade for grade in range(6)}
-
-
-def best(call, repeat=3):
-    return min(timeit.repeat(call, number=1, repeat=repeat))
 
 
 def schedule(decisions):

@@ -8,12 +8,12 @@ It needs openpyxl. The exports have the vendors' widths, and their other columns
 import subprocess
 import sys
 import tempfile
-import timeit
 from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
+from timing import best
 
 import rtiplan as rp
 
@@ -74,10 +74,6 @@ def save(table, path):
         sheet.append([None if cell == "" else cell for cell in row])
     book.save(path)
     return path
-
-
-def best(call, repeat=3):
-    return min(timeit.repeat(call, number=1, repeat=repeat))
 
 
 def timings(path, **options):
