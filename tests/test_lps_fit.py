@@ -99,7 +99,9 @@ def test_long_wide_and_saved_forms_are_the_same_trial(small, tmp_path):
     assert_same(expected, trial_of(together, [str(item) for item in wide.columns[1:]]))
     words = responses.assign(response=responses["response"].map({1: "Mastered", 0: "promoted"}))
     arms = students.assign(treated=students["treated"].map({1: "Treatment", 0: "Control"}))
-    arms.to_csv(tmp_path / "students.csv", sep=";", decimal=",", index=False, encoding="utf-16")
+    arms.rename(columns=str.upper).to_csv(
+        tmp_path / "students.csv", sep=";", decimal=",", index=False, encoding="utf-16"
+    )
     words.rename(columns=str.title).to_excel(tmp_path / "responses.xlsx", index=False)
     assert_same(expected, trial_of(tmp_path / "students.csv", tmp_path / "responses.xlsx"))
 
@@ -114,6 +116,7 @@ def test_each_of_the_papers_exclusions_is_made_and_counted():
     extras = [
         pd.DataFrame({"student": [0, 1, 2], "item": 1, "response": 1}),
         kept.head(4).assign(item=2, cut_short=True),
+        kept.head(5).assign(item=3, response=np.nan),
         kept.head(2).assign(item="rare", response=[0, 1]),
         kept.head(40).assign(item="easy", response=1),
         kept.head(30).assign(item="hard", response=0),
@@ -122,7 +125,7 @@ def test_each_of_the_papers_exclusions_is_made_and_counted():
     trial = trial_of(students, pd.concat([responses, *extras], ignore_index=True))
     in_block = (responses["student"] == lone).sum()
     assert trial.set_aside.to_numpy().tolist() == [
-        *([0, 0, 3], [72, 0, in_block], [2, 0, 0], [0, 0, 4]),
+        *([0, 0, 3], [72, 0, in_block], [2, 0, 0], [0, 0, 4], [0, 0, 5]),
         *([0, 1, 2], [0, 1, 40], [0, 1, 30]),
     ]
     assert (trial.size, len(trial.log.y)) == (len(students) - 74, len(responses) - in_block)
@@ -174,6 +177,14 @@ def test_powers_categories_and_reused_teacher_numbers(small):
     assert trial.raw_x.shape[1] == 5 and trial.groups["teacher"].max() == 23
     assert trial.raw_x["I(pretest ** 2)"].tolist() == (trial.raw_x["pretest"] ** 2).tolist()
     assert "more than one school" in trial.notes[0]
+
+
+def test_values_that_look_like_codes_are_pointed_out():
+    students, responses, _ = rp.simulate_mastery_trial(3, 10, 12, measurement="graded")
+    assert not trial_of(students, responses).notes
+    students.loc[0, "posttest"], responses.loc[0, "response"] = -999, 99
+    outcome, grades = trial_of(students, responses).notes
+    assert "'posttest' lies far outside" in outcome and "from 0 to 99" in grades
 
 
 def changed(column, value):
@@ -313,5 +324,5 @@ def test_the_flps_files_fit_with_default_settings(shared, file, model):
         covariates=["sex", "race", "pretest", "stdscore"],
     )
     assert (fit.measurement, fit.counts["students"]) == (model, 4766)
-    assert fit.set_aside["responses"].tolist() == [297, 0, 0, 0, 0, 0, 0]
+    assert fit.set_aside["responses"].tolist() == [297, *[0] * 7]
     assert fit.diagnosis.converged and fit.identification.passed

@@ -14,7 +14,7 @@ from estimation.files import Source
 from estimation.lps.covariates import Terms
 from estimation.lps.items import MEASUREMENTS
 from estimation.lps.log import Log
-from estimation.lps.study import read_responses, read_students
+from estimation.lps.study import by_id, read_responses, read_students
 from estimation.sheet import tidy
 
 _GRID, _ZOOMS = np.linspace(-6, 6, 25), 3
@@ -97,13 +97,15 @@ class EffectPredictor:
 
         `covariates` names the columns of `students` to use: by default all of the trial's. An
         empty cell leaves that column out for that student. `unused` counts the responses that
-        were cut short, or whose item the trial did not calibrate.
+        are empty or cut short, or whose item the trial did not calibrate.
         """
         if responses is None and students is None:
             raise RtiplanError("A prediction needs responses, students or both.")
         if self.measurement == "share":
             raise RtiplanError("A prediction needs a measurement model, not the observed share.")
-        table = pd.DataFrame() if students is None else read_students(students, student)
+        table = (
+            pd.DataFrame() if students is None else by_id(read_students(students, student), student)
+        )
         log = None if responses is None else read_responses(responses, student, self.covariates)
         ids = table.index if log is None else log["student"].cat.categories.union(table.index)
         mean, explained = np.zeros((2, len(ids)))
@@ -147,7 +149,7 @@ class EffectPredictor:
                 raise RecordsError(
                     f"None of these items was in the trial, whose first is {labels[0]!r}."
                 )
-            keep = (item >= 0) & ~responses["cut_short"].to_numpy()
+            keep = (item >= 0) & responses["response"].notna().to_numpy()
             used, unused = (np.bincount(who[rows], minlength=len(ids)) for rows in (keep, ~keep))
             model, values = MEASUREMENTS[self.measurement], responses["response"].to_numpy()
             log = Log.of(model, labels, self.key, who[keep], item[keep], values[keep])

@@ -29,6 +29,11 @@ def summarise(draws: Floats, level: float = 0.95) -> dict[str, Floats]:
     return {"mean": draws.mean(axis=0), "sd": draws.std(axis=0), "lower": lower, "upper": upper}
 
 
+def need_outcome(fit: object) -> None:
+    if not isinstance(fit, LpsFit):
+        raise RtiplanError(f"This takes the result of fit_lps, not a {type(fit).__name__}.")
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class MeasurementFit(Posterior):
     """The measurement model with eta's regression: equations 4.1 and 6.1.

@@ -1,5 +1,6 @@
 """A trial's two tables and the user's choices, read and checked."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -89,17 +90,21 @@ def read_study(
             raise RtiplanError("Covariates and groups need a table of students.")
     else:
         table = read_students(students, student, settings.labels)
-        terms = terms.bind(table)
+        if table.empty:
+            raise RecordsError("The table of students has no rows.")
         roles = [name for name in (settings.outcome, settings.treatment) if name]
+        words = re.findall(r"\w+", " ".join(settings.covariates))
+        table = _respelled(table, [*words, *settings.covariates, *roles])
+        terms = terms.bind(table)
         _require(table, roles)
         if clash := set(terms.columns) & set(roles):
             raise RtiplanError(f"{clash.pop()!r} cannot also be a covariate.")
         reserved = (*roles, *settings.labels, *terms.columns)
         if isinstance(responses, list | tuple | pd.Index):
             _require(table, list(responses))
-            responses = table[list(responses)].rename_axis(student).reset_index()
+            responses = table[list(dict.fromkeys([student, *responses]))]
         log = read_responses(responses, student, reserved)
-        table = _typed(table[list(dict.fromkeys(reserved))], settings)
+        table = by_id(_typed(table, settings), student)[list(dict.fromkeys(reserved))]
     known = log["student"].cat.categories.isin(table.index)
     if not known.all():
         row = log.index[~known[log["student"].cat.codes]].min()
@@ -119,11 +124,15 @@ def read_study(
 
 
 def read_students(source: Source, student: str, labels: Sequence[str] = ()) -> pd.DataFrame:
-    """Return the table, indexed by ID and in its order."""
+    """Return the table, indexed by row."""
     table = read_table(source, "students", text=tuple(dict.fromkeys([student, *labels])))
     for column in (student, *labels):
         _reject(table[column].isna(), "students", column, "is empty. Fill it in, or delete the row")
     _reject(table[student].duplicated(), "students", student, "repeats an ID. Keep one row each")
+    return table
+
+
+def by_id(table: pd.DataFrame, student: str) -> pd.DataFrame:
     ids = pd.Index(table[student].to_numpy(dtype=object), dtype=object)
     return table.set_axis(ids).sort_index()
 
@@ -131,23 +140,22 @@ def read_students(source: Source, student: str, labels: Sequence[str] = ()) -> p
 def read_responses(
     source: ResponseSource, student: str, reserved: Sequence[str] = (), numbered: bool = False
 ) -> pd.DataFrame:
-    """Return the log in long form, indexed by row. An empty cell is a section not worked.
+    """Return the log in long form, indexed by row. A wide table's empty cells make no rows.
 
     A wide table may not hold the columns `reserved`. If `numbered`, it may lack IDs.
     """
     peek = source if isinstance(source, pd.DataFrame) else read_table(source, "responses")
-    titles = {fold(tidy(title)): tidy(title) for title in peek.columns}
+    titles = {_spelling(title) for title in peek.columns}
     if "item" in titles or "response" in titles:
         table = read_table(source, "responses", text=(student, "item"))
-        known = ("response", "order", "cut_short")
-        table = table.rename(columns={titles[name]: name for name in known if name in titles})
+        table = _respelled(table, ["response", "order", "cut_short"])
         _require(table, ["response"], "responses")
         if student != "student":
             table = table.drop(columns="student", errors="ignore")
         table = table.rename(columns={student: "student"})
         table["response"] = _coded(table["response"], "responses", _ENDINGS, numbers=True)
     else:
-        anonymous = numbered and fold(student) not in titles
+        anonymous = numbered and _spelling(student) not in titles
         wide = read_table(source, "responses", text=() if anonymous else (student,))
         ids = wide.index.astype(str) if anonymous else wide.pop(student)
         if clash := [column for column in wide if column in reserved]:
@@ -160,7 +168,6 @@ def read_responses(
     if "cut_short" in table:
         cut |= _coded(table["cut_short"], "responses", _YES_NO) == 1
     table = table.assign(response=table["response"].mask(cut), cut_short=cut)
-    table = table[table["response"].notna() | cut]
     if "order" in table and table["order"].dtype.kind not in "iuf":
         table = table.assign(order=_coded(table["order"], "responses", {}, numbers=True))
     for column in ("student", "item"):
@@ -170,9 +177,22 @@ def read_responses(
     return table
 
 
+def _spelling(title: object) -> str:
+    return re.sub(r"[\s_-]", "", fold(tidy(title)))
+
+
+def _respelled(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """Give each of these names, if the table lacks it, to the one column spelt much like it."""
+    for name in names:
+        alike = [title for title in table if _spelling(title) == _spelling(name)]
+        if len(alike) == 1 and alike[0] not in names:
+            table = table.rename(columns={alike[0]: name})
+    return table
+
+
 def _lengthened(wide: pd.DataFrame, ids: pd.Series | pd.Index) -> pd.DataFrame:
     values = [_coded(wide[item], "responses", _ENDINGS, numbers=True) for item in wide]
-    row, item = np.nonzero(~np.isnan(grid := np.reshape(values, (-1, len(wide))).T))
+    row, item = np.nonzero(~np.isnan(grid := np.reshape(values, wide.shape[::-1]).T))
     cells = {"student": np.asarray(ids)[row], "item": wide.columns.astype(str)[item]}
     return pd.DataFrame(cells | {"response": grid[row, item]}, index=wide.index[row])
 
@@ -212,9 +232,8 @@ def _coded(cells: pd.Series, label: str, words: dict, numbers: bool = False) -> 
         bad = values.isna() & (codes >= 0)
     if bad.any():
         allowed = ["a number"] * numbers + [w for w in words if len(w) > 1 or not numbers]
-        where = f", row {bad.idxmax()}" if cells.index.dtype.kind == "i" else ""
         raise RecordsError(
-            f"The {label}{where}, column {cells.name!r}: {tidy(cells[bad].iloc[0])[:40]!r} cannot "
+            f"The {label}, row {bad.idxmax()}, column {cells.name!r}: {tidy(cells[bad].iloc[0])[:40]!r} cannot "
             f"be read. Write {', '.join(allowed)}, or leave the cell empty."
         )
     return values

@@ -132,6 +132,7 @@ def prepare(study: Study) -> Trial:
         )
         sieve.drop_students("students with no outcome", table[settings.outcome].isna().to_numpy())
     sieve.drop_responses("sections that a teacher cut short", responses["cut_short"].to_numpy())
+    sieve.drop_responses("rows with no response", np.isnan(sieve.value))
     model = _measurement(settings, responses[sieve.responses])
     sieve.drop_items(settings.rare)
     logged = sieve.has_log()
@@ -295,6 +296,11 @@ def _log_of(model: Measurement, kept: pd.DataFrame, student: Ints, notes: list[s
             "if they are copies, remove them."
         )
     values = kept["response"].to_numpy()
+    if model.name == "graded" and (gaps := np.diff(np.unique(values))).max() > 3 * gaps.min():
+        notes.append(
+            f"The grades run from {values.min():g} to {values.max():g}, with a gap. If one is a "
+            "code for no response, empty those cells and fit again."
+        )
     order = kept["order"].to_numpy(float) if "order" in kept else None
     return Log.of(model, labels, model.key(values, item), student, item, values, order)
 

@@ -12,7 +12,7 @@ from estimation.errors import RtiplanError
 from estimation.lps.checks.refits import Sketch, analysed_study, sketch_refit
 from estimation.lps.identification import LpsCheck
 from estimation.lps.items import MEASUREMENTS
-from estimation.lps.results import LpsFit
+from estimation.lps.results import LpsFit, need_outcome
 from estimation.lps.study import Study
 from estimation.workers import Workers, run_tasks
 
@@ -31,6 +31,7 @@ def check_alternatives(
     The subsets are every section and block, the easier and the harder half of the sections, and
     `subsets`. The observed share is shown for comparison, and does not enter the verdict.
     """
+    need_outcome(fit)
     studies = _variants(fit, subsets or {})
     refits = run_tasks(sketch_refit, studies.values(), workers, "Alternatives")
     main = Sketch.of(fit)

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from estimation.arrays import Floats
 from estimation.lps.identification import LpsCheck
 from estimation.lps.nested import Regression, Summary
-from estimation.lps.results import LpsFit
+from estimation.lps.results import LpsFit, need_outcome
 from estimation.threads import one_blas_thread
 
 _FIXED = 100.0  # an SD so wide that the blocks are fixed effects
@@ -17,6 +17,7 @@ _MAX_SHIFT, _MAX_RATIO = 0.3, 1.3
 @one_blas_thread
 def check_imputation(fit: LpsFit) -> LpsCheck:
     """Fit the outcome's regression by REML to each draw of eta, and pool by Rubin's rules."""
+    need_outcome(fit)
     trial = fit.trial
     fixed = np.vstack([trial.x, trial.crossed_blocks, trial.z])
     regression = Regression(fixed, [slice(0, trial.size)], trial.outcome_tree)

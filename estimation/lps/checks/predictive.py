@@ -10,7 +10,7 @@ from scipy.stats import binom
 from estimation.arrays import Floats, group_means
 from estimation.lps.identification import LpsCheck
 from estimation.lps.log import Log
-from estimation.lps.results import LpsFit, MeasurementFit
+from estimation.lps.results import LpsFit, MeasurementFit, need_outcome
 from estimation.threads import one_blas_thread
 
 _DRAWS, _SHOWN, _TAIL = 200, 30, 0.005
@@ -19,6 +19,7 @@ _Q3_ITEMS, _Q3_STUDENTS, _Q3_TAIL, _Q3_MOST_EXTREME = 200, 20, 0.025, 0.1
 
 def check_outcomes(fit: LpsFit) -> LpsCheck:
     """Compare each arm's outcomes with outcomes drawn from the fit."""
+    need_outcome(fit)
     trial, rng = fit.trial, np.random.default_rng(fit.study.settings.seed)
     arm = trial.z.astype(np.int64)
     observed = trial.y_mean + trial.y_sd * trial.y

@@ -6,12 +6,13 @@ from estimation.lps.checks.order import check_order
 from estimation.lps.checks.placebos import check_placebos
 from estimation.lps.checks.predictive import check_mastery, check_outcomes, check_q3
 from estimation.lps.identification import LpsCheck
-from estimation.lps.results import LpsFit
+from estimation.lps.results import LpsFit, need_outcome
 from estimation.workers import Workers
 
 
 def check_identification(fit: LpsFit) -> LpsCheck:
     """Do the covariates predict eta well enough for the data, not the prior, to decide `b1`?"""
+    need_outcome(fit)
     return fit.identification
 
 
@@ -19,6 +20,7 @@ def check_lps(
     fit: LpsFit, subsets: Subsets | None = None, refits: bool = True, workers: Workers = None
 ) -> dict[str, LpsCheck]:
     """Run every check or, without `refits`, those that need no further sampling."""
+    need_outcome(fit)
     subset_rows(fit.study.responses, subsets or {})  # refuse a bad one before the long work
     checks = {
         "identification": check_identification(fit),
