@@ -233,8 +233,9 @@ def _coded(cells: pd.Series, label: str, words: dict, numbers: bool = False) -> 
     if bad.any():
         allowed = ["a number"] * numbers + [w for w in words if len(w) > 1 or not numbers]
         raise RecordsError(
-            f"The {label}, row {bad.idxmax()}, column {cells.name!r}: {tidy(cells[bad].iloc[0])[:40]!r} cannot "
-            f"be read. Write {', '.join(allowed)}, or leave the cell empty."
+            f"The {label}, row {bad.idxmax()}, column {cells.name!r}: "
+            f"{tidy(cells[bad].iloc[0])[:40]!r} cannot be read. Write {', '.join(allowed)}, or "
+            "leave the cell empty."
         )
     return values
 
