@@ -127,6 +127,11 @@ def estimate_given_cuts(records: Records, cuts: Cuts, seed: int) -> Effect:
         left, was = contrast.overall_mean - removed, left
         if left**2 < contrast.overall_variance / 16:
             break
+        if left * was < 0 and step**2 < contrast.overall_variance:
+            # Ranks and cuts move in jumps, so there may be no exact answer between these two.
+            between = contrast.mean - left - step * left / (left - was)
+            contrast = replace(contrast, mean=between, variance=contrast.variance + step**2 / 4)
+            break
         # The secant's steps, kept short where the rule's jumps would make them swing.
         stiffness = float(np.clip((was - left) / step, passes / 2, 4 + passes))
     else:

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import rtiplan as rp
+from estimation.contrast import Regression
 
 MODEL = rp.GrowthModel(obs_mean=100, obs_std=30, obs_rel=0.8, treat_eff=0.4)
 TRUTH = 0.4 * 30 * np.sqrt(0.8)
@@ -303,3 +304,16 @@ def test_a_cut_at_the_floor_is_no_evidence():
     scores["score"] = np.maximum(scores.score - floor, 0)
     with pytest.raises(rp.NotEstimableError):
         estimate(scores.assign(tier=1 + (scores.score == 0)))
+
+
+def test_an_estimate_that_jumps_across_its_answer_still_settles(monkeypatch):
+    records = rp.read_records(MODEL.simulate(2000, TIMES, rp.CutScore(override=0.3)).scores)
+    smooth, contrast = rp.estimate_effect(records), Regression.contrast
+
+    def jumping(self, route):
+        found = contrast(self, route)
+        jump = 0.6 * smooth.std * np.sign(smooth.mean - self._calibration.effects[0])
+        return found and replace(found, mean=found.mean + jump)
+
+    monkeypatch.setattr(Regression, "contrast", jumping)
+    assert rp.estimate_effect(records).mean == pytest.approx(smooth.mean, abs=smooth.std / 2)
