@@ -26,6 +26,7 @@ from estimation.design import (
     RESPONSE,
     RULE,
     SHAM,
+    UNLESS_NORMAL,
     Columns,
     Design,
 )
@@ -34,7 +35,7 @@ from estimation.within import Within
 Route = Literal["cut", "rule", "placements"]
 
 _EFFECT_PRIOR = 5.0  # SDs of proficiency a year: far beyond any programme
-_SLUMP_PRIOR = 1.0  # SDs of rebound for each SD of a slump
+_SLOPE_PRIOR = 1.0  # SDs of error for each SD of rank or slump
 _MIN_FREEDOM = 20
 
 
@@ -92,8 +93,9 @@ class Regression:
         stds = np.tile(misfit.term_stds(), len(CURVES) // misfit.TERMS)
         penalty = np.column_stack([np.full((len(stds), free), 1e-4), stds**-2])
         penalty[:, 0], penalty[:, 1 : len(steps) + 1] = 0, 1 / prior_variance
-        # Bad days are worse than good days are good, unless errors are normal.
-        penalty[:, free - 1] = _SLUMP_PRIOR**-2 / max(1 - self._columns.residuals.normal, 1e-9)
+        # Normal errors leave no bent scale and no bad days for these terms to stand for.
+        doubt = max(1 - self._columns.normal, 1e-4)
+        penalty[:, np.isin(columns, UNLESS_NORMAL)] = (_SLOPE_PRIOR * doubt) ** -2
         precision = gram + penalty[:, None] * np.eye(len(columns))
         lead = np.eye(len(columns), 1)
         solved = np.linalg.solve(precision, np.column_stack([cross, lead])[None])

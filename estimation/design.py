@@ -25,7 +25,8 @@ from estimation.residuals import Residuals
 # The columns. RESPONSE is how far the errors fall for each point of effect that is removed, and
 # LEAN lets the effect change with a student's level.
 ERROR, RESPONSE, DOSE, RULE, SHAM, LEAN, DOSE3 = range(7)
-LINEAR = np.arange(DOSE3, 15)  # the last is the slump of the test before
+LINEAR = np.arange(DOSE3, 15)
+UNLESS_NORMAL = LINEAR[[2, -3, -2, -1]]  # three ranks, and the slump of the test before
 CURVES = np.arange(LINEAR[-1] + 1, LINEAR[-1] + 1 + 4 * misfit.TERMS)
 POOLED = CURVES[-1] + 1  # the columns from here on have a free slope in each window
 WIDTH = POOLED + 8
@@ -79,8 +80,8 @@ class Columns:
         self.residuals = residuals = Residuals(calibration, design.cell, design.used)
         first, rated = history.first, ~np.isnan(design.instrument.rating)
         # The model knows nothing of a rating, so normal errors cannot vouch for it there.
-        normal = 0.0 if rated.any() else residuals.normal
-        self.log_prior = misfit.log_prior(normal, design.instrument.strict)
+        self.normal = 0.0 if rated.any() else residuals.normal
+        self.log_prior = misfit.log_prior(self.normal, design.instrument.strict)
         score, self._prescribed = design.instrument.at(calibration.effects[0])
         total = running_sum(history.dose, first)
         standing = misfit.standing(score, history.score, total.sum(axis=1), design.windows)

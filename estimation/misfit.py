@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from scipy.special import expit, ndtri
+from scipy.special import expit, ndtr, ndtri
 
 from estimation.arrays import Bools, Floats, Ints
 
@@ -63,11 +63,17 @@ def log_prior(normal: float, strict: bool) -> Floats:
 
 
 def normal_scores(values: Floats, windows: list[Ints]) -> Floats:
-    """Return the standard normal value that has the same rank in its window."""
-    out = np.empty(len(values))
+    """Return the standard normal value that has about the same rank in its window.
+
+    The map is continuous. Exact ranks among whole scores would single out the students whose
+    scores a past gain has moved off them.
+    """
+    out, shares = np.empty(len(values)), ndtr(np.arange(-3.5, 3.6, 0.25))
     for rows in windows:
-        _, value, count = np.unique(values[rows], return_inverse=True, return_counts=True)
-        out[rows] = ndtri((np.cumsum(count) - count / 2) / len(rows))[value]
+        ordered = np.sort(values[rows])
+        knots = np.unique(ordered[(shares * len(rows)).astype(np.int64)])
+        below, up_to = np.searchsorted(ordered, knots), np.searchsorted(ordered, knots, "right")
+        out[rows] = np.interp(values[rows], knots, ndtri((below + up_to) / (2 * len(rows))))
     return out
 
 

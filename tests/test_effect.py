@@ -317,3 +317,9 @@ def test_an_estimate_that_jumps_across_its_answer_still_settles(monkeypatch):
 
     monkeypatch.setattr(Regression, "contrast", jumping)
     assert rp.estimate_effect(records).mean == pytest.approx(smooth.mean, abs=smooth.std / 2)
+
+
+def test_whole_number_scores_give_what_exact_ones_give():
+    scores = MODEL.simulate(6000, np.arange(10) / 12, rp.CutScore(0.16, 0.3, 0.2)).scores
+    exact, whole = estimate(scores), estimate(scores.round({"score": 0}))
+    assert whole.mean == pytest.approx(exact.mean, abs=exact.std / 2)
