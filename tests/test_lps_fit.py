@@ -187,6 +187,15 @@ def test_values_that_look_like_codes_are_pointed_out():
     assert "'posttest' lies far outside" in outcome and "from 0 to 99" in grades
 
 
+def test_uneven_attrition_is_the_first_note_and_grades_of_1_and_2_are_graded(small):
+    students, responses, _ = small
+    lost = (students["treated"] == 0) & (students.index % 4 == 0)
+    students = students.assign(posttest=students["posttest"].mask(lost))
+    trial = trial_of(students, responses.assign(response=responses["response"] + 1))
+    assert "25% of the controls and 0% of the treated" in trial.notes[0]
+    assert trial.model.name == "graded"
+
+
 def changed(column, value):
     return lambda s, r: (s.assign(**{column: value}), r)
 
@@ -220,6 +229,7 @@ def changed(column, value):
         (lambda s, r: (s, r.assign(response=r["response"].mask(r.index == 9, 9))), {}, "has 9"),
         (lambda s, r: (s, r.head(0)), {}, "Only 0 treated students"),
         (lambda s, r: (s, s), {}, "not an item"),
+        (lambda s, r: (s, r.rename(columns={"item": "a", "response": "b"})), {}, "table is long"),
         (None, {"block": "school"}, "No block holds both arms"),
         (None, {"outcome": "score"}, "no column 'score'. The columns are"),
         (None, {"covariates": ["posttest"]}, "cannot also be a covariate"),
@@ -277,6 +287,8 @@ def test_predictions_for_new_students_are_calibrated_with_any_covariates(curved,
         assert (error / table["eta_sd"]).std() == pytest.approx(1, abs=0.12)
         widths.append(table["eta_sd"].mean())
     assert widths == sorted(widths, reverse=True)
+    with pytest.raises(rp.RecordsError, match="'pretest' is 500 for a student, far outside"):
+        fit.predict(log, students.assign(pretest=500))
     other = students.assign(sex="male", ethnicity="Black")
     assert fit.predict(log, other, ["pretest"]).equals(fit.predict(log, students, ["pretest"]))
     blank = fit.predict(None, students.head(3).assign(sex=None, ethnicity=None, education=None))

@@ -297,7 +297,8 @@ def measurement_named(name: str) -> Measurement:
 def usual_measurement(responses: pd.DataFrame) -> Measurement:
     """Choose by the typical item, so that a stray code is refused rather than modelled."""
     values = responses.groupby("item", observed=True)["response"].nunique()
-    if values.median() <= 2:
+    seen = set(responses["response"].unique())
+    if values.median() <= 2 and (len(seen) != 2 or seen == {0, 1}):
         return MEASUREMENTS["rasch"]
     graded = values.max() <= MAX_CATEGORIES and (responses["response"] % 0.5 == 0).all()
     return MEASUREMENTS["graded" if graded else "continuous"]

@@ -29,10 +29,19 @@ class CovariateModel:
     mean: Floats = field(default_factory=lambda: np.empty(0))
     covariance: Floats = field(default_factory=lambda: np.empty((0, 0)))
     with_eta: Floats = field(default_factory=lambda: np.empty(0))
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """Each numeric column's least and greatest value in the trial."""
 
     def regress(self, students: pd.DataFrame) -> tuple[Floats, Floats]:
         """Return eta's mean, and the variance explained, by the columns that each student has."""
         typed = self.terms.typed(students)
+        for name, (low, high) in self.ranges.items():
+            far = typed[name][(typed[name] - (low + high) / 2).abs() > high - low]
+            if len(far):
+                raise RecordsError(
+                    f"The covariate {name!r} is {far.iloc[0]:g} for a student, far outside the "
+                    f"trial's range of {low:.3g} to {high:.3g}. Put it on the trial's scale."
+                )
         x = self.terms.evaluate(typed.fillna(self.typical))[0].to_numpy() - self.mean
         needs = self.terms.sources.values()
         known = np.column_stack([typed[list(columns)].notna().all(axis=1) for columns in needs])

@@ -217,6 +217,7 @@ class LpsFit(MeasurementFit):
             trial.raw_x.mean().to_numpy(float),
             x.T @ x / trial.size,
             self.latents.mean @ x / trial.size,
+            {name: (v.min(), v.max()) for name, v in typed.select_dtypes("number").items()},
         )
         b0, b1 = self.flat("b0"), self.flat("b1")
         b2 = self.flat("b2") if trial.quadratic else np.zeros_like(b0)

@@ -25,6 +25,10 @@ _ARMS = _YES_NO | {"treated": 1, "treatment": 1, "t": 1, "control": 0, "c": 0}
 _CUT_SHORT = -np.inf
 _ENDINGS = _YES_NO | {"mastered": 1, "graduated": 1, "promoted": 0, "cut short": _CUT_SHORT}
 _FAR_OUT = 5
+_WIDE = (
+    "repeats an ID, but a wide table has one row for each student. If the table is long, title "
+    "its other columns 'item' and 'response'"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,6 +167,7 @@ def read_responses(
                 f"The responses' column {clash[0]!r} is not an item. A wide table of responses "
                 f"holds only {student!r} and a column for each item."
             )
+        _reject(pd.Series(ids.duplicated() & ids.notna(), wide.index), "responses", student, _WIDE)
         table = _lengthened(wide, ids)
     cut = table["response"] == _CUT_SHORT
     if "cut_short" in table:

@@ -19,6 +19,7 @@ from estimation.lps.study import Settings, Study
 from estimation.privacy import few
 
 MAX_TERMS, MAX_ITEMS, MIN_STUDENTS = 300, 5000, 10
+_UNEVEN_LOSS, _HEAVY_LOSS = 0.05, 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +131,9 @@ def prepare(study: Study) -> Trial:
             "blocks in which a treated school lacks its logs",
             _poorly_logged(settings, arm, sieve.has_log(), block, groups, notes),
         )
-        sieve.drop_students("students with no outcome", table[settings.outcome].isna().to_numpy())
+        lost = table[settings.outcome].isna().to_numpy()
+        notes[:0] = _attrition(lost[sieve.students], arm[sieve.students])
+        sieve.drop_students("students with no outcome", lost)
     sieve.drop_responses("sections that a teacher cut short", responses["cut_short"].to_numpy())
     sieve.drop_responses("rows with no response", np.isnan(sieve.value))
     model = _measurement(settings, responses[sieve.responses])
@@ -233,6 +236,17 @@ def _need_both_arms(arm: Bools, when: str) -> None:
             raise NotEstimableError(
                 f"The {name} arm has {count} students{when}, and it takes {MIN_STUDENTS}."
             )
+
+
+def _attrition(lost: Bools, arm: Bools) -> list[str]:
+    rates = group_means(lost, arm.astype(np.int64))
+    if np.ptp(rates) <= _UNEVEN_LOSS and lost.mean() <= _HEAVY_LOSS:
+        return []
+    return [
+        f"The outcome is missing for {rates[0]:.0%} of the controls and {rates[-1]:.0%} of the "
+        "treated. If those students differ from the rest in ways that the covariates miss, the "
+        "effect and its slope are biased, and the intervals do not allow for it."
+    ]
 
 
 def _poorly_logged(
