@@ -10,7 +10,7 @@ import pandas as pd
 from estimation import cells
 from estimation.account import Entry
 from estimation.arrays import Bools, Floats, Ints, ends, previous, starts
-from estimation.clock import Clock
+from estimation.clock import WEEK, Clock
 from estimation.errors import RecordsError
 from estimation.layouts.declaration import DateOrder
 from estimation.opening import some_titles
@@ -105,6 +105,9 @@ def read_spells(
     student, time = table.student.cat.codes.to_numpy(dtype=np.int64), table.time.to_numpy()
     stretch, goes_on = np.ptp(time) + 1, np.isinf(end)
     tests = student * stretch + time
+    last = np.flatnonzero(ends(first))[owner]
+    # A group starts on one day for all, which may be just before a late student's test.
+    fresh = known & (start > time[last] - WEEK) & (end > time.max())
     start = np.clip(start, time.min(), time.max())
     began = clock.school_years(start) if len(sheet) else owner
     yearly = _listed_yearly(owner, began, tier, goes_on & known & (began < table.year.max()))
@@ -115,7 +118,6 @@ def read_spells(
         goes_on & known, _leaves_school(sheet, table, first, tests, owner, start), np.inf
     )
     end = np.minimum(end, left)
-    last = np.flatnonzero(ends(first))[owner]
     outside = (end <= tests[first][owner]) | (start >= tests[last])
     kept = known & ~duplicate
     used, moved = kept & ~outside, np.isfinite(left)
@@ -138,8 +140,11 @@ def read_spells(
     ]
     stale = used & ~moved & goes_on & (tier > 1) & (began < table.year.to_numpy()[last])
     tier = np.where(minutes == 0, 1, tier)
+    newly_placed = np.zeros(first.sum(), dtype=np.int64)
+    np.maximum.at(newly_placed, owner[fresh], tier[fresh])
+    listed = np.isin(student, owner)
     spells = Spells(
-        first, tests, np.isin(student, owner), start[kept], end[kept], tier[kept], minutes[kept]
+        first, tests, listed, start[kept], end[kept], tier[kept], minutes[kept], newly_placed
     )
     return Joined(spells, entries, _notes(stale, yearly, known))
 

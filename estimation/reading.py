@@ -254,6 +254,7 @@ class _Builder:
             tuple(self.opener.inputs),
             self.scores.measure,
             account,
+            self.spells.newly_placed if self.spells else None,
         )
 
     def _column_notes(self) -> list[str]:

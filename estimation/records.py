@@ -78,6 +78,7 @@ class Records:
     inputs: tuple[Input, ...] = ()
     measure: str | None = None
     account: Account = field(default_factory=Account)
+    newly_placed: Ints | None = None  # each student's tier of support begun since the last test
 
     def __len__(self) -> int:
         return len(self.table)

@@ -23,6 +23,7 @@ class Spells:
     end: Floats
     tier: Ints
     minutes: Floats  # a week; NaN where not given
+    newly_placed: Ints  # for each student, the tier of support begun since the last test; or 0
 
     @cached_property
     def _pieces(self) -> tuple[Floats, Ints, Floats]:

@@ -15,6 +15,10 @@ from rtiplan.planning.decision import Decision
 from rtiplan.planning.problem import Problem
 
 _FAR, _CHANCE = 1.5, 3.0  # SDs of scores, and standard errors of their mean on top
+OTHER_SCALE = (
+    "lie far from those that the model expects. If they are of another test or scale, the "
+    "forecasts are wrong: fit the model again."
+)
 
 
 def _evidence_note(model: GrowthModel) -> str:
@@ -101,10 +105,7 @@ def scale_notes(problem: Problem, roster: pd.DataFrame) -> list[str]:
     if not odd.any():
         return []
     grades = f" in grade {', '.join(sorted(set(roster.grade[odd])))}" * bool(np.ptp(problem.grade))
-    return [
-        f"The scores{grades} lie far from those that the model expects. If they are of another "
-        "test or scale, the forecasts are wrong: fit the model again."
-    ]
+    return [f"The scores{grades} {OTHER_SCALE}"]
 
 
 def floor_notes(excluded_below: Bools) -> list[str]:

@@ -10,7 +10,7 @@ from estimation.backtest import Backtest, backtest
 from estimation.comparison import Comparison, compare_given_cuts
 from estimation.effect import Effect
 from estimation.errors import NotEstimableError, RtiplanError
-from estimation.privacy import SMALLEST_CELL
+from estimation.privacy import SMALLEST_CELL, hidden_rows
 from estimation.threads import one_blas_thread
 from rtiplan.analysis import Analysis
 from rtiplan.tipping import Sensitivity, sensitivity_given_cuts
@@ -55,7 +55,10 @@ def _more_seats(analysis: Analysis) -> MoreSeats:
     if waiting.sum() < step:
         raise NotEstimableError("Nearly every student has a seat already.")
     table = plan.more_seats(step)[["school", "gain"]]
-    table = table.assign(gain=table.gain.where(table.school.map(waiting) >= step))
+    # A school that covers for a small one elsewhere does so here too, or it would be told apart.
+    small = hidden_rows(plan.roster.groupby("school").size().to_numpy())
+    shown = (waiting >= step) & ~small
+    table = table.assign(gain=table.gain.where(table.school.map(shown)))
     table = table.sort_values(["gain", "school"], ascending=[False, True], ignore_index=True)
     most = min(waiting.sum(), max(step * len(waiting), 5 * step), _MOST_EXTRA_SEATS)
     curve = plan.seat_curve(most)[["extra_seats", "gain"]]

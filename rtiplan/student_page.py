@@ -13,6 +13,7 @@ from estimation.arrays import Floats
 from estimation.clock import DAYS_PER_YEAR, WEEK
 from estimation.workers import Workers, run_tasks
 from rtiplan.allocation import effect_is_shown
+from rtiplan.cautions import OTHER_SCALE
 from rtiplan.files import Location, write_files
 from rtiplan.pages import ALERT, GREY, INK, TINT, figure_of, new_axes, points, render_page, when
 from rtiplan.progress_rules import Progress, trend_line
@@ -57,6 +58,7 @@ def render_student(progress: StudentProgress) -> str:
         "student.html",
         _FILTERS,
         progress=progress,
+        other_scale=OTHER_SCALE,
         effect_is_shown=effect_is_shown(progress.model),
         chart=goal and _chart(progress, trend),
         points_after_baseline=len(times),

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Floats, ends, group_rows
+from estimation.arrays import Floats, Ints, ends, group_rows
 from estimation.clock import Clock
 from estimation.errors import RtiplanError
 from estimation.growth import GrowthModel
 from estimation.records import History, Records
 from rtiplan.analysis import growth_is_known, schedule_to
+from rtiplan.cautions import OTHER_SCALE
 from rtiplan.planner import Benchmark, Moment, latest_test, plan
 from rtiplan.progress_rules import GoalLine, Progress, four_point_rule, trend_line_rule
 
@@ -40,6 +41,7 @@ class StudentProgress:
     model: GrowthModel
     clock: Clock
     measure: str | None
+    model_fits: bool  # False if the scores look like another test's than the model's
 
     @property
     def supported(self) -> bool:
@@ -88,7 +90,7 @@ def student_progress(
         )
     decision, end = seating.schedule[0], seating.schedule[-1]
     now, year = latest_test(records)
-    table = records.table
+    table = records.table.assign(tier=_tiers_so_far(records))
     rows = table.student.isin(names).to_numpy() & (records.history.first | (table.time <= now))
     table, history = table[rows], records.history.only(rows.to_numpy())
     table = table.assign(screening=table.window >= 0, this_year=table.year >= year)
@@ -99,6 +101,7 @@ def student_progress(
 
     effect_is_estimated = bool(model.treat_eff or model.treat_std)
     grows = {grade: growth_is_known(model, [grade]) for grade in roster.grade.unique()}
+    model_fits = not any(OTHER_SCALE in note for note in seating.notes)
     found = {}
     owners = group_rows(np.cumsum(history.first))
     for own, without, supported in zip(owners, *paths, strict=True):
@@ -121,8 +124,17 @@ def student_progress(
             model=model,
             clock=records.clock,
             measure=records.measure,
+            model_fits=model_fits,
         )
     return [found[name] for name in names]
+
+
+def _tiers_so_far(records: Records) -> Ints:
+    """Return each row's tier, with support that has begun since on a student's last row."""
+    tier, last = records.column("tier").copy(), ends(records.history.first)
+    if (new := records.newly_placed) is not None:
+        tier[last] = np.where(new > 0, new, tier[last])
+    return tier
 
 
 def _paths(

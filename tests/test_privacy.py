@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 
 import rtiplan as rp
 from estimation.privacy import few, hidden_rows
-from rtiplan import summaries
+from rtiplan import evidence, summaries
 
 COUNT = st.one_of(st.integers(0, 12), st.integers(0, 3), st.integers(10, 500))
 
@@ -109,3 +111,14 @@ def test_the_present_rule_fills_the_same_seats_by_the_latest_score():
     against = summaries.against_rule(roster)
     assert against.options.shortfall.to_dict() == {"none": 200, "rule": 168, "plan": 164}
     assert (against.changed, against.unserved) == (2, 28)
+
+
+def test_the_value_of_more_seats_does_not_tell_a_small_school_from_its_cover():
+    school = np.repeat(["tiny", "cover", "large"], [4, 30, 60])
+    scores = pd.DataFrame({"student": range(94), "school": school, "time": 0.0})
+    records = rp.read_records(scores.assign(score=np.random.default_rng(0).normal(100, 30, 94)))
+    plan = rp.plan(rp.GrowthModel(100, 30, treat_eff=0.5), records, seats=2, benchmark=120)
+    table = evidence._more_seats(SimpleNamespace(plan=plan, growth_is_known=True)).table
+    beside = summaries.against_rule(plan.roster).schools
+    assert set(table.school[table.gain.isna()]) == {"tiny", "cover"}
+    assert set(beside.school[beside.students.isna()]) == {"tiny", "cover"}

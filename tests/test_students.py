@@ -85,3 +85,25 @@ def test_pages_are_made_on_request_and_no_id_is_printed(tmp_path):
         text = page.read_text(encoding="utf-8")
         assert "cannot be judged yet" in text  # one screening shows no growth
         assert "pupil" not in text
+
+
+def test_support_that_starts_after_the_latest_test_is_the_placement():
+    scores = simulated([0, 0.4], size=60).drop(columns="tier")
+    ids = sorted(set(scores.student.astype(str)))[:3]
+    spells = pd.DataFrame(
+        {"student": ids, "start": [0.45, 0.395, 0.05], "end": [None, 0.9, 0.1], "tier": [2, 3, 2]}
+    )
+    new, tested_late, earlier = rp.student_progress(
+        MODEL, rp.read_records(scores, spells), 120, ids
+    )
+    assert (new.tier, tested_late.tier) == (2, 3)
+    assert new.probability == new.with_support.chance.iloc[-1]
+    assert earlier.tests.tier.iloc[-1] == 0
+
+
+@pytest.mark.parametrize(("shift", "warned"), [(0, False), (400, True)])
+def test_a_page_warns_of_a_model_of_another_test(shift, warned):
+    scores = simulated([0, 0.4], size=60)
+    records = rp.read_records(scores.assign(score=scores.score + shift))
+    page = render_student(rp.student_progress(MODEL, records, 120 + shift)[0])
+    assert ("another test or scale" in page) == warned

@@ -54,6 +54,7 @@ def command(
     if bool(ids) == everyone:
         raise click.UsageError("Give --id for each student, or else --all.")
     from rtiplan.analysis import fit_records
+    from rtiplan.cautions import OTHER_SCALE
 
     with plain_errors():
         records = read_with_progress(reading)
@@ -70,5 +71,7 @@ def command(
         say("Drawing the pages...")
         inputs = named_files(click.get_current_context())
         rtiplan.write_student_pages(students, out, inputs)
+    if not students[0].model_fits:
+        click.echo(f"Note: The scores {OTHER_SCALE}")
     count = "1 page" if len(students) == 1 else f"{len(students):,} pages"
     click.echo(f"Wrote {count} in {out}, named by student ID. Keep the folder confidential.")
