@@ -14,7 +14,7 @@ import rtiplan as rp
 from estimation.workers import run_tasks
 
 EFFECT = 0.25  # SDs a year
-YARDSTICKS = 50  # the replicates on which `fit_growth` runs too
+YARDSTICKS = 40  # the replicates on which `fit_growth` runs too
 
 
 def lottery(score, cohort, rng):

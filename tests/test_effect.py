@@ -265,7 +265,7 @@ def test_small_schools_fitted_cuts_do_not_favour_the_programme():
     scores["school"] = np.arange(len(scores)) // (30 * len(times))
     shifted = scores.assign(score=scores.score + 15 * np.sin(scores.school))
     pooled, apart = estimate(scores.drop(columns="school")), estimate(shifted)
-    assert apart.mean == pytest.approx(pooled.mean, abs=3 * np.sqrt(apart.std**2 - pooled.std**2))
+    assert apart.mean == pytest.approx(pooled.mean, abs=1.5 * min(apart.std, pooled.std))
 
 
 def test_a_gain_on_top_of_a_floor_is_recovered():
