@@ -79,7 +79,7 @@ class Regression:
 
     def leaning(self) -> Contrast | None:
         """Estimate the average effect on the seated, letting it change with their level."""
-        return self._fit([RULE, LEAN], RESPONSE, self._calibration.effects[0])
+        return self._fit([RULE, *LEAN], RESPONSE, self._calibration.effects[0])
 
     def _fit(self, steps: list[int], response: int, removed: float) -> Contrast | None:
         """Find the effect of `response`, with the first of `steps` as its instrument."""

@@ -23,10 +23,11 @@ from estimation.records import History, Records
 from estimation.residuals import Residuals
 
 # The columns. RESPONSE is how far the errors fall for each point of effect that is removed, and
-# LEAN lets the effect change with a student's level.
-ERROR, RESPONSE, DOSE, RULE, SHAM, LEAN, DOSE3 = range(7)
-LINEAR = np.arange(DOSE3, 15)
-UNLESS_NORMAL = LINEAR[[2, -3, -2, -1]]  # three ranks, and the slump of the test before
+# LEAN lets the step change with a student's level, beside three smooth terms that do so too.
+ERROR, RESPONSE, DOSE, RULE, SHAM = range(5)
+LEAN, DOSE3 = list(range(5, 9)), 9
+LINEAR = np.arange(DOSE3, 18)
+UNLESS_NORMAL = [*LEAN[1:], *LINEAR[[2, -3, -2, -1]]]  # the terms in ranks, and the last slump
 CURVES = np.arange(LINEAR[-1] + 1, LINEAR[-1] + 1 + 4 * misfit.TERMS)
 POOLED = CURVES[-1] + 1  # the columns from here on have a free slope in each window
 WIDTH = POOLED + 8
@@ -124,6 +125,7 @@ class Columns:
                 self._prescribed[rows] / self._spread[rows],
                 (rank <= sham_cut) * year,
                 self._prescribed[rows] / self._spread[rows] * self._level[rows],
+                np.vander(rank, 4)[:, :3] * (year * self._level[rows])[:, None],
                 self._doses[rows, 1],
                 last_value,
                 standing,

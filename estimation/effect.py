@@ -233,14 +233,13 @@ def _checked(
     sham = None
     if at_sham:
         sham = Sham(sham_share, at_sham.overall_mean, at_sham.overall_variance**0.5)
-    shift, doubt = 0.0, sham.excess if sham and by_cut else 0.0
+    doubt = sham.excess if sham and by_cut else 0.0
     if leaning:
         # Slower growth among the weakest would look the same, so the range holds both readings.
         gap, variance = leaning.overall_mean - plain.overall_mean, plain.overall_variance
         chance = max(leaning.overall_variance - variance, variance / 4)
-        shift = np.sign(gap) * _beyond_chance(gap, chance**0.5) ** 0.5 / 2
-        doubt += shift**2
-    return replace(plain, mean=plain.mean + shift, variance=plain.variance + doubt), sham
+        doubt += _beyond_chance(gap, chance**0.5) / 2
+    return replace(plain, variance=plain.variance + doubt), sham
 
 
 def _beyond_chance(difference: float, std: float) -> float:
