@@ -107,3 +107,10 @@ def test_a_page_warns_of_a_model_of_another_test(shift, warned):
     records = rp.read_records(scores.assign(score=scores.score + shift))
     page = render_student(rp.student_progress(MODEL, records, 120 + shift)[0])
     assert ("another test or scale" in page) == warned
+
+
+@pytest.mark.parametrize(("chance", "word"), [(0.697, "is likely"), (0.303, "is unlikely")])
+def test_the_headline_agrees_with_the_chance_as_it_is_shown(chance, word):
+    (student,) = rp.student_progress(MODEL, monitored([60, 70, 80]), 120, ["x"])
+    student.with_support["chance"] = chance
+    assert f"Progress {word} to be adequate" in render_student(student)
