@@ -80,7 +80,7 @@ def _chart(progress: StudentProgress, trend: tuple[float, float] | None) -> Figu
     periods = place(np.append(tests.time, progress.schedule[0]))
     edges = np.flatnonzero(np.diff(np.r_[0, tests.tier > 1, 0])).reshape(-1, 2)
     for number, (start, stop) in enumerate(periods[edges]):
-        label = "had support" if number == 0 and stop > start else None
+        label = "placed in support" if number == 0 and stop > start else None
         axes.axvspan(start, stop, ymax=0.025, color=GREY, linewidth=0, label=label)
     styles: dict[str, tuple] = {
         "without support": (progress.without_support, ":", {"fc": "none", "ec": GREY, "ls": ":"}),
