@@ -2,7 +2,7 @@
 
     python benchmarks/speed_lps.py [--stan] [--large] [--checks] [--full-baseline]
 
-With no flag it times each measurement model in the native engine. The baseline takes a quarter
+With no flag it times each measurement model in the native engine. The baseline takes over a third
 of an hour, so its time is that of 330,000 gradients, at the rate measured here, and its effective
 size is 153. Both figures are from a full run, which --full-baseline repeats.
 """

@@ -20,6 +20,11 @@ from estimation.lps.study import Study
 from estimation.lps.trial import Trial, prepare
 from estimation.posterior import Posterior
 
+_STRAIGHT_CONTROLS = (
+    "The controls' outcome is taken as straight in eta, so a bend that both arms share, as from a "
+    "floor or a ceiling, goes into b2. `check_outcomes` tests the controls for one."
+)
+
 
 def summarise(draws: Floats, level: float = 0.95) -> dict[str, Floats]:
     """Return the mean, SD and central interval of draws that run down the first axis."""
@@ -188,7 +193,7 @@ class LpsFit(MeasurementFit):
     @property
     def notes(self) -> tuple[str, ...]:
         doubt = () if self.identification.passed else (self.identification.summary,)
-        return (*doubt, *super().notes)
+        return (*doubt, *super().notes, *[_STRAIGHT_CONTROLS] * self.trial.quadratic)
 
     def effect_draws(self, eta: ArrayLike) -> Floats:
         """Return draws of the effect at these values of eta, shaped (draw, value)."""

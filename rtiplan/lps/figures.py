@@ -44,7 +44,9 @@ def lps_figures(
         # Only Rasch items have one difficulty. For the others, take a typical student's response.
         items = np.arange(len(trial.log.labels))
         ease = trial.model.expected(np.zeros(len(items)), items, fit.latents.items[-1])
-        difficulty = -fit.latents.items[-1, :, 0] if fit.measurement == "rasch" else -ease
+        difficulty = (
+            -fit.latents.items[-1, :, 0] if fit.measurement == "rasch" else ease.mean() - ease
+        )
         typical = group_means(difficulty[trial.log.item], trial.log.student)
         figures["3"] = _against(fit, typical, "Mean difficulty of the sections worked")
     if len(trial.x):
