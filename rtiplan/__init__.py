@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is loaded on first use, so that importing the package stays quick.
 _AREA_NAMES = ("causal", "classroom", "core", "lps", "paper", "planner", "reading", "report")
