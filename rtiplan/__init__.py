@@ -8,9 +8,62 @@ import gymnasium
 __version__ = "0.2.0"
 
 # Each name is loaded on first use, so that importing the package stays quick.
-_AREA_NAMES = ("causal", "classroom", "core", "lps", "paper", "planner", "reading", "report")
-_AREAS = [import_module(f"rtiplan._names.{area}") for area in _AREA_NAMES]
-_HOME_OF = {name: home for area in _AREAS for home, names in area.HOMES.items() for name in names}
+_HOMES = {
+    'causal.adjustment': ('adjustment_sets', 'check_adjustment', 'find_adjustment', 'is_adjustment_set', 'optimal_adjustment'),
+    'causal.answers': ('Answer', 'Witness'),
+    'causal.detours': ('check_instrument', 'front_door', 'instruments'),
+    'causal.graph': ('CausalGraph', 'GraphError'),
+    'causal.independence': ('check_separation', 'implied_independences'),
+    'causal.policy': ('Reads', 'unroll'),
+    'causal.sequential': ('Identification',),
+    'causal.verdict': ('Overlap', 'Verdict', 'assess', 'identify'),
+    'estimation.almond': ('GrowthFit', 'fit_growth', 'growth_mle'),
+    'estimation.backtest': ('Backtest', 'backtest'),
+    'estimation.cmdstan.toolchain': ('StanError',),
+    'estimation.comparison': ('Comparison', 'compare_estimates'),
+    'estimation.effect': ('Effect', 'estimate_effect'),
+    'estimation.errors': ('ConvergenceError', 'NotEstimableError', 'RecordsError', 'RtiplanError'),
+    'estimation.growth': ('GrowthModel',),
+    'estimation.lps.checks.alternatives': ('check_alternatives',),
+    'estimation.lps.checks.imputation': ('check_imputation',),
+    'estimation.lps.checks.order': ('check_order',),
+    'estimation.lps.checks.placebos': ('check_placebos',),
+    'estimation.lps.checks.predictive': ('check_mastery', 'check_outcomes', 'check_q3'),
+    'estimation.lps.checks.suite': ('check_identification', 'check_lps'),
+    'estimation.lps.fit': ('fit_lps', 'fit_measurement'),
+    'estimation.lps.identification': ('LpsCheck',),
+    'estimation.lps.predictor': ('EffectPredictor',),
+    'estimation.lps.priors': ('LpsPriors',),
+    'estimation.lps.results': ('LpsFit', 'MeasurementFit'),
+    'estimation.lps.simulation': ('simulate_mastery_trial',),
+    'estimation.measurement': ('ScoreScale',),
+    'estimation.reading': ('read_records',),
+    'estimation.records': ('Records',),
+    'estimation.simulation': ('CutScore',),
+    'rtiplan.analysis': ('Analysis', 'analyze'),
+    'rtiplan.auditing': ('Audit', 'audit'),
+    'rtiplan.classroom': ('ClassroomEnv', 'ClassroomVectorEnv', 'Scenario', 'make_scenario'),
+    'rtiplan.classroom.beliefs': ('BeliefObservation', 'VectorBeliefObservation', 'beliefs'),
+    'rtiplan.classroom.evaluation': ('Evaluation', 'Subgroup', 'evaluate'),
+    'rtiplan.classroom.rollouts': ('Rollout', 'rollout'),
+    'rtiplan.districts': ('analyze_districts',),
+    'rtiplan.limits': ('Limit',),
+    'rtiplan.lps.figures': ('lps_figures',),
+    'rtiplan.lps.report': ('lps_report',),
+    'rtiplan.outputs': ('write_outputs',),
+    'rtiplan.planner': ('plan',),
+    'rtiplan.planner_policy': ('OneStepPolicy', 'PlannerPolicy'),
+    'rtiplan.plans': ('Plan',),
+    'rtiplan.policies': ('CutScorePolicy', 'FourPointPolicy', 'LowestFirstPolicy', 'NoSupportPolicy', 'OverridePolicy', 'Policy', 'RandomPolicy', 'TrendLinePolicy'),
+    'rtiplan.progress_rules': ('GoalLine', 'Progress', 'four_point_rule', 'trend_line_rule'),
+    'rtiplan.saving': ('load', 'save'),
+    'rtiplan.student_page': ('write_student_pages',),
+    'rtiplan.students': ('StudentProgress', 'student_progress'),
+    'rtiplan.study': ('Study', 'plan_study'),
+    'rtiplan.tipping': ('Sensitivity', 'sensitivity'),
+    'rtiplan.trial': ('TrialEffect',),
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 __all__ = sorted(_HOME_OF)
 
 

@@ -21,8 +21,17 @@ def test_importing_loads_nothing_heavy():
 @pytest.mark.parametrize("name", rp.__all__)
 def test_each_public_name_loads_and_is_in_the_manual(name):
     assert getattr(rp, name).__name__ == name
-    pages = [ROOT / "docs/api.md", *(ROOT / "docs/api").glob("*.md")]
-    assert any(re.search(rf"`{name}\b", page.read_text(encoding="utf-8")) for page in pages)
+    assert re.search(rf"`{name}\b", (ROOT / "docs/api.md").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("docs/*/*.md")], ids=lambda p: p.name)
+def test_the_manuals_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,0 @@
-"""The public names of each area, by the module that holds them."""
