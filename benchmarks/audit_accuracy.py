@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import rtiplan as rp
-from estimation.simulation import score_quantile
+from estimation.model.simulation import score_quantile
 from estimation.workers import run_tasks
 
 MODEL, TIMES, REPLICATES = rp.GrowthModel(), (0, 0.3, 0.6), 100

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import rtiplan as rp
-from rtiplan.outputs import output_files
+from rtiplan.reporting.outputs import output_files
 
 
 def seconds(work, *arguments):

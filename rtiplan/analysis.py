@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimation.calibration import Calibrator
-from estimation.cuts import Cuts, find_cuts
-from estimation.effect import Effect, estimate_given_cuts
+from estimation.effect.estimate import Effect, estimate_given_cuts
 from estimation.errors import NotEstimableError
-from estimation.growth import GrowthModel
+from estimation.model.calibration import Calibrator
+from estimation.model.growth import GrowthModel
+from estimation.placements.cuts import Cuts, find_cuts
 from estimation.records import Records, check_records
 from estimation.threads import one_blas_thread
-from rtiplan.allocation import effect_is_known
-from rtiplan.auditing import Audit, audit_given_cuts
-from rtiplan.planner import Benchmark, Moment, Seats, latest_test, plan
-from rtiplan.plans import Plan
+from rtiplan.auditing.tables import Audit, audit_given_cuts
+from rtiplan.rosters.allocation import effect_is_known
+from rtiplan.rosters.planner import Benchmark, Moment, Seats, latest_test, plan
+from rtiplan.rosters.plans import Plan
 
 
 @dataclass(frozen=True, eq=False, repr=False)

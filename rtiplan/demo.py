@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from estimation.clock import DAYS_PER_YEAR
-from estimation.growth import GrowthModel
-from estimation.reading import read_records
-from estimation.simulation import CutScore, Simulation
+from estimation.model.growth import GrowthModel
+from estimation.model.simulation import CutScore, Simulation
+from estimation.reading.reader import read_records
 from rtiplan.analysis import Analysis, analyze
 
 MODEL = GrowthModel(obs_mean=95, obs_std=33, obs_rel=0.88, treat_eff=0.4)

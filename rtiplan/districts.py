@@ -7,7 +7,7 @@ from estimation.errors import RtiplanError
 from estimation.records import Records, check_records
 from estimation.workers import Workers, run_tasks
 from rtiplan.analysis import Analysis, analyze
-from rtiplan.planner import Benchmark, Moment, Seats
+from rtiplan.rosters.planner import Benchmark, Moment, Seats
 
 _WORTH_WORKERS = 500_000  # scores in all; fewer are done before other processes have started
 

@@ -11,9 +11,9 @@ from scipy.special import ndtri
 
 from estimation.almond.suppositions import Suppositions, suppose
 from estimation.almond.variant import Variant
-from estimation.cuts import Cuts, find_cuts
-from estimation.effect import Effect, estimate_given_cuts
+from estimation.effect.estimate import Effect, estimate_given_cuts
 from estimation.errors import NotEstimableError, RtiplanError
+from estimation.placements.cuts import Cuts, find_cuts
 from estimation.records import Records, check_records
 from estimation.workers import Workers
 
@@ -58,7 +58,7 @@ class Sensitivity:
         """Draw the effect against the override rate, with a line for each teacher noise."""
         from matplotlib.ticker import PercentFormatter
 
-        from rtiplan.pages import ALERT, GREY, INK, TINT, figure_of, new_axes
+        from rtiplan.reporting.pages import ALERT, GREY, INK, TINT, figure_of, new_axes
 
         axes, fitted = new_axes(3.6, right=0.72), self.fitted
         ends = self.table.groupby("override").agg({"lower": "min", "upper": "max"})

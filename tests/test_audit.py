@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 import rtiplan as rp
-from estimation.cuts import find_cuts
+from estimation.placements.cuts import find_cuts
 
 TIMES = [0, 0.3, 0.6]
 

@@ -150,7 +150,11 @@ def test_a_full_disk_leaves_the_earlier_output_whole(analyze, tmp_path, monkeypa
 
 @pytest.mark.parametrize(
     "part",
-    ["rtiplan.evidence.backtest", "rtiplan.summaries.movement", "rtiplan.plots.estimates_plot"],
+    [
+        "rtiplan.reporting.evidence.backtest",
+        "rtiplan.reporting.summaries.movement",
+        "rtiplan.reporting.plots.estimates_plot",
+    ],
 )
 def test_a_section_that_fails_says_so_and_the_rest_stands(analyze, monkeypatch, part):
     def fail(*arguments):

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import rtiplan as rp
-from estimation.contrast import Regression
+from estimation.effect.contrast import Regression
 
 MODEL = rp.GrowthModel(obs_mean=100, obs_std=30, obs_rel=0.8, treat_eff=0.4)
 TRUTH = 0.4 * 30 * np.sqrt(0.8)

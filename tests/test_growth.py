@@ -8,8 +8,8 @@ import pytest
 from scipy import integrate, stats
 
 import rtiplan as rp
-from estimation import kalman
-from estimation.forecast import Forecast
+from estimation.model import kalman
+from estimation.model.forecast import Forecast
 
 
 def dense(model, times, doses):

@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rtiplan as rp
-from estimation import files
-from estimation.cells import grade_label
-from estimation.layouts.declaration import builtin_layouts, user_layout
-from estimation.tables import read_table
-from estimation.terms import parse_term
+from estimation.reading import files
+from estimation.reading.cells import grade_label
+from estimation.reading.layouts.declaration import builtin_layouts, user_layout
+from estimation.reading.tables import read_table
+from estimation.reading.terms import parse_term
 
 LONG = """student,grade,date,score,tier
 01,2,2023-09-15,40,2
@@ -174,7 +174,7 @@ def test_a_risk_level_is_never_a_tier(write, title, layout):
 
 @pytest.mark.parametrize("name", builtin_layouts())
 def test_the_builtin_layouts_are_ones_that_a_user_could_write(name):
-    text = (resources.files("estimation.layouts") / f"builtin/{name}.toml").read_text(
+    text = (resources.files("estimation.reading.layouts") / f"builtin/{name}.toml").read_text(
         encoding="utf-8"
     )
     assert user_layout(name, text).holds == builtin_layouts()[name].holds

@@ -14,7 +14,7 @@ from estimation.almond.mode import find_mode
 from estimation.almond.panel import build_panel
 from estimation.almond.placements import Placements
 from estimation.almond.variant import Variant
-from estimation.simulation import score_quantile
+from estimation.model.simulation import score_quantile
 
 FIVE = np.arange(5) / 5
 POLICIES = {"ignorable": rp.CutScore(0.25), "override": rp.CutScore(0.25, 0.5, 0.3)}

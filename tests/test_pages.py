@@ -7,7 +7,7 @@ from browser import chromium, measure
 from test_cli import run
 
 from rtiplan.demo import simulate_district
-from rtiplan.pages import figure_of, figure_url, new_axes
+from rtiplan.reporting.pages import figure_of, figure_url, new_axes
 
 SCHOOL = "<script>alert(1)</script> $\\frac{a$ 北"
 STUDENT = '"><img src=x onerror=alert(1)>'

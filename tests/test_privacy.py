@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import rtiplan as rp
 from estimation.privacy import few, hidden_rows
-from rtiplan import evidence, summaries
+from rtiplan.reporting import evidence, summaries
 
 COUNT = st.one_of(st.integers(0, 12), st.integers(0, 3), st.integers(10, 500))
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import rtiplan as rp
-from estimation import files
+from estimation.reading import files
 
 CLEAN = """student,school,grade,date,score,tier
 007,Peña,3,2024-09-10,41.5,2

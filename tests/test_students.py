@@ -4,7 +4,7 @@ import pytest
 from test_cli import run, simulated
 
 import rtiplan as rp
-from rtiplan.student_page import render_student
+from rtiplan.reporting.student_page import render_student
 
 MODEL = rp.GrowthModel(obs_mean=100, obs_std=30, treat_eff=0.5)
 

@@ -19,9 +19,9 @@ from estimation.almond.result import GrowthFit, in_points, notes_on
 from estimation.almond.stan import check_for_stan, sample_in_stan
 from estimation.almond.variant import Variant
 from estimation.arrays import Floats
-from estimation.cuts import find_cuts
 from estimation.errors import RtiplanError
 from estimation.laplace import climb
+from estimation.placements.cuts import find_cuts
 from estimation.records import Records, check_records
 from estimation.sampling import sample
 from estimation.threads import one_blas_thread

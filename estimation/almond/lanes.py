@@ -14,7 +14,7 @@ from scipy.special import erfcx
 
 from estimation.almond.panel import Panel
 from estimation.arrays import Bools, Floats, Ints
-from estimation.kalman import Belief, _advance, _observe, _stretch
+from estimation.model.kalman import Belief, _advance, _observe, _stretch
 
 LANES = 32
 SLIP = 1e-12  # the chance of a placement that neither the rule nor a teacher explains

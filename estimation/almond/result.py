@@ -8,8 +8,8 @@ import pandas as pd
 from estimation.almond.density import Named
 from estimation.almond.panel import UNCOMPARED, Panel
 from estimation.errors import RtiplanError
-from estimation.growth import GrowthModel
-from estimation.measurement import Windows
+from estimation.model.growth import GrowthModel
+from estimation.model.measurement import Windows
 from estimation.posterior import Posterior
 
 

@@ -15,8 +15,8 @@ from estimation.almond.mode import Mode, ascend, find_mode
 from estimation.almond.placements import Placements
 from estimation.almond.variant import Variant
 from estimation.arrays import Floats
-from estimation.cuts import Cuts
 from estimation.laplace import Peak
+from estimation.placements.cuts import Cuts
 from estimation.records import Records
 from estimation.threads import one_blas_thread
 from estimation.workers import Workers, run_tasks

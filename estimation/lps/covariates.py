@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from estimation.errors import RecordsError, RtiplanError
-from estimation.sheet import tidy
+from estimation.reading.sheet import tidy
 
 MAX_LEVELS = 100
 _FUNCTIONS = {"I", "C", "center", "scale", "poly", "bs", "cr", "log", "log1p", "exp", "sqrt", "abs"}

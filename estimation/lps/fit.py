@@ -5,7 +5,6 @@ from dataclasses import fields
 from typing import Any
 
 from estimation.errors import RtiplanError
-from estimation.files import Source
 from estimation.lps.draws import DIMS
 from estimation.lps.native import sample_native
 from estimation.lps.priors import LpsPriors
@@ -13,6 +12,7 @@ from estimation.lps.results import LpsFit, MeasurementFit
 from estimation.lps.stan import sample_stan
 from estimation.lps.study import ResponseSource, Settings, Study, read_study
 from estimation.lps.trial import prepare
+from estimation.reading.files import Source
 from estimation.threads import one_blas_thread
 
 

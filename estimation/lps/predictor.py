@@ -10,12 +10,12 @@ from scipy.special import softmax
 
 from estimation.arrays import Floats, group_rows
 from estimation.errors import RecordsError, RtiplanError
-from estimation.files import Source
 from estimation.lps.covariates import Terms
 from estimation.lps.items import MEASUREMENTS
 from estimation.lps.log import Log
 from estimation.lps.study import by_id, read_responses, read_students
-from estimation.sheet import tidy
+from estimation.reading.files import Source
+from estimation.reading.sheet import tidy
 
 _GRID, _ZOOMS = np.linspace(-6, 6, 25), 3
 

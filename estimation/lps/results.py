@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from estimation.arrays import Floats
 from estimation.convergence import Diagnosis
 from estimation.errors import RtiplanError
-from estimation.files import Source
 from estimation.lps.balance import balance_p_value, balance_table
 from estimation.lps.draws import DIMS, Latents
 from estimation.lps.identification import LpsCheck, judge_identification
@@ -19,6 +18,7 @@ from estimation.lps.predictor import CovariateModel, EffectPredictor
 from estimation.lps.study import Study
 from estimation.lps.trial import Trial, prepare
 from estimation.posterior import Posterior
+from estimation.reading.files import Source
 
 _STRAIGHT_CONTROLS = (
     "The controls' outcome is taken as straight in eta, so a bend that both arms share, as from a "

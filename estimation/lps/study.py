@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from estimation.errors import RecordsError, RtiplanError
-from estimation.files import Source
 from estimation.lps.covariates import Terms, impute
 from estimation.lps.grouping import nested_groups
 from estimation.lps.priors import LpsPriors
 from estimation.privacy import few
-from estimation.sheet import fold, tidy
-from estimation.tables import read_table
+from estimation.reading.files import Source
+from estimation.reading.sheet import fold, tidy
+from estimation.reading.tables import read_table
 
 ResponseSource: TypeAlias = Source | Sequence[str]
 """A long or wide table, or the names of the items' columns in the table of students."""

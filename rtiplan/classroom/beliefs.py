@@ -9,11 +9,11 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from scipy.special import softmax
 
-from estimation import kalman
 from estimation.arrays import Floats, ends
 from estimation.errors import RtiplanError
-from estimation.forecast import Forecast
-from estimation.growth import GrowthModel
+from estimation.model import kalman
+from estimation.model.forecast import Forecast
+from estimation.model.growth import GrowthModel
 from estimation.records import History
 from rtiplan.classroom.rooms import SCORE_BOUND
 from rtiplan.classroom.scenario import Observation, Scenario

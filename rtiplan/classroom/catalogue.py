@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import ndtri
 
-from estimation.cells import grade_label
 from estimation.clock import WEEK
 from estimation.errors import RtiplanError
-from estimation.growth import GrowthModel
+from estimation.model.growth import GrowthModel
+from estimation.reading.cells import grade_label
 from rtiplan.classroom.scenario import Scenario
 
 if TYPE_CHECKING:
-    from rtiplan.trial import TrialEffect
+    from rtiplan.rosters.trial import TrialEffect
 
 _SETTINGS: dict[str, dict[str, Any]] = {
     "almond": {},

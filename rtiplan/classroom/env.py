@@ -10,16 +10,16 @@ from gymnasium.error import ResetNeeded
 from causal.policy import Reads
 from estimation.arrays import Floats
 from estimation.errors import RtiplanError
-from estimation.growth import GrowthModel
-from estimation.simulation import Cohort
-from estimation.streams import Streams
+from estimation.model.growth import GrowthModel
+from estimation.model.simulation import Cohort
+from estimation.model.streams import Streams
 from rtiplan.classroom.catalogue import make_scenario
 from rtiplan.classroom.render import draw
 from rtiplan.classroom.rooms import NO_YEAR, RENDER_MODES, Rooms, check_render_mode, one_room
 from rtiplan.classroom.scenario import Observation, Scenario
 
 if TYPE_CHECKING:
-    from rtiplan.policies import Policy
+    from rtiplan.classroom.policies import Policy
 
 
 class ClassroomEnv(gymnasium.Env[Observation, np.ndarray]):

@@ -16,12 +16,12 @@ from scipy.special import ndtri, stdtrit
 from estimation.arrays import Floats
 from estimation.errors import RtiplanError
 from estimation.workers import Workers, run_tasks
-from rtiplan.allocation import whole_number
 from rtiplan.classroom.env import ClassroomEnv
+from rtiplan.classroom.policies import Policy
 from rtiplan.classroom.rollouts import check_policy, classroom_of, rollout
 from rtiplan.classroom.scenario import Scenario, tiers_of
-from rtiplan.objectives import objective_named
-from rtiplan.policies import Policy
+from rtiplan.rosters.allocation import whole_number
+from rtiplan.rosters.objectives import objective_named
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -150,7 +150,7 @@ class Evaluation:
         """Draw each policy's gain and its interval, for all students and for each subgroup."""
         from matplotlib.figure import Figure  # slow to load
 
-        from rtiplan.pages import GREY, INK
+        from rtiplan.reporting.pages import GREY, INK
 
         rows, place = math.ceil(len(self.totals) / 2), np.arange(len(self.policies))
         figure = Figure((7.5, 0.4 + rows * (0.9 + 0.24 * len(place))), layout="constrained")

@@ -11,10 +11,10 @@ import pandas as pd
 from causal.policy import Reads
 from estimation.arrays import Floats
 from estimation.errors import RtiplanError
-from estimation.simulation import group_labels, long_table, student_ids
+from estimation.model.simulation import group_labels, long_table, student_ids
 from rtiplan.classroom.env import ClassroomEnv
+from rtiplan.classroom.policies import Policy
 from rtiplan.classroom.scenario import Observation, Scenario, tiers_of
-from rtiplan.policies import Policy
 
 
 class Trial(NamedTuple):

@@ -10,10 +10,10 @@ from numba import njit
 
 from estimation.arrays import Bools, Floats, Ints
 from estimation.errors import RtiplanError
-from estimation.simulation import Cohorts
-from estimation.streams import Streams
+from estimation.model.simulation import Cohorts
+from estimation.model.streams import Streams
 from rtiplan.classroom.scenario import TIER3_PRIORITY, Observation, Scenario
-from rtiplan.objectives import objective_named
+from rtiplan.rosters.objectives import objective_named
 
 RENDER_MODES = ["ansi", "rgb_array"]
 NO_YEAR = "No year is under way. Call reset() first."

@@ -9,11 +9,11 @@ import numpy as np
 
 from estimation.arrays import Floats, Ints
 from estimation.errors import RtiplanError
-from estimation.growth import GrowthModel
+from estimation.model.growth import GrowthModel
+from estimation.model.simulation import GROUP_SIZE, Course, score_norms, score_quantile
 from estimation.records import History
-from estimation.simulation import GROUP_SIZE, Course, score_norms, score_quantile
-from rtiplan.allocation import amount, finite_score, tier_costs, whole_number
-from rtiplan.objectives import objective_named
+from rtiplan.rosters.allocation import amount, finite_score, tier_costs, whole_number
+from rtiplan.rosters.objectives import objective_named
 
 Observation = dict[str, Any]
 

@@ -60,7 +60,7 @@ def command(context: click.Context, out: Path, **_: Any) -> None:
 
 def run(context: click.Context, quiet: bool = False) -> "Analysis":
     """Analyse as the context's options say, and write the files."""
-    from rtiplan.outputs import FILES, output_files
+    from rtiplan.reporting.outputs import FILES, output_files
 
     reading = dict(context.params)
     own = ("seats", "benchmark", "out", "year_end", "seed", "settings")
@@ -80,8 +80,8 @@ def run(context: click.Context, quiet: bool = False) -> "Analysis":
 
 def summarise(analysis: "Analysis", out: Path) -> None:
     """Print what the report's first screen says."""
-    from rtiplan.findings import findings
-    from rtiplan.pages import points
+    from rtiplan.reporting.findings import findings
+    from rtiplan.reporting.pages import points
 
     words = findings(analysis)
     effect = f"{words.headline} {words.effect}"

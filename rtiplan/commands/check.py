@@ -32,7 +32,7 @@ def command(out: Path | None, show_all: bool, **reading: Any) -> None:
     files with student, score, and date or time. A row is used, or is a duplicate, a retest,
     unmatched, implausible, excluded, without a score, of another measure, or blank.
     """
-    from rtiplan.checking import FILES, describe, tables
+    from rtiplan.reporting.checking import FILES, describe, tables
 
     with plain_errors():
         records = rtiplan.read_records(**reading)

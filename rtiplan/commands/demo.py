@@ -21,7 +21,7 @@ def command(out: Path, seed: int) -> None:
     Its scores are saved as demo_scores.csv, an example of what `analyze` reads.
     """
     from rtiplan.demo import BENCHMARK, SEATS, analyze_district, simulate_district
-    from rtiplan.outputs import output_files
+    from rtiplan.reporting.outputs import output_files
 
     with plain_errors():
         say("Simulating a district and fitting the model...")

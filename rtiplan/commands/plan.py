@@ -15,8 +15,8 @@ from rtiplan.files import check_targets, write_files
 
 if TYPE_CHECKING:
     from estimation.records import Records
-    from rtiplan.limits import Limit
-    from rtiplan.trial import TrialEffect
+    from rtiplan.rosters.limits import Limit
+    from rtiplan.rosters.trial import TrialEffect
 
 
 def _numbers(name: str, metavar: str, text: str) -> Any:
@@ -83,7 +83,7 @@ def command(context: click.Context, fit: Path, out: Path, extra_seats: int, **gi
     FIT is the fit.npz that `rtiplan analyze` wrote. SCORES holds this year's tests so far, with
     the tiers that followed them.
     """
-    from rtiplan.plan_outputs import FILES, plan_files, summary
+    from rtiplan.rosters.outputs import FILES, plan_files, summary
 
     with _shared.plain_errors():
         inputs = _settings.named_files(context)
@@ -122,7 +122,7 @@ def _plan_arguments(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _schedule(records: "Records", later: tuple[str, ...], end: str | None) -> list[float]:
-    from rtiplan.planner import latest_test
+    from rtiplan.rosters.planner import latest_test
 
     now, year = latest_test(records)
     times = [records.clock.time_of(_shared.moment(text, records) or 0) for text in (*later, end)]
@@ -143,7 +143,7 @@ def _limits(given: float | dict[str, float], tier: int) -> "list[Limit]":
 
 def _listed(path: Path | None, name: str) -> dict[str, Any]:
     """Read students, each with the tier beside them or else 2."""
-    from estimation.tables import read_table
+    from estimation.reading.tables import read_table
 
     if path is None:
         return {}

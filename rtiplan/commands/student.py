@@ -54,7 +54,7 @@ def command(
     if bool(ids) == everyone:
         raise click.UsageError("Give --id for each student, or else --all.")
     from rtiplan.analysis import fit_records
-    from rtiplan.cautions import OTHER_SCALE
+    from rtiplan.rosters.cautions import OTHER_SCALE
 
     with plain_errors():
         records = read_with_progress(reading)

@@ -15,7 +15,7 @@ from estimation.lps.checks.refits import Sketch, analysed_study, sketch_refit
 from estimation.lps.identification import LpsCheck
 from estimation.lps.results import LpsFit
 from estimation.workers import Workers
-from rtiplan.pages import ALERT, GREY, INK, TINT
+from rtiplan.reporting.pages import ALERT, GREY, INK, TINT
 
 _MOST_POINTS, _LINES, _MOST_TERMS = 6000, 100, 25
 _ARMS = (("control", "#e0a28f", ALERT, "--"), ("treated", "#7f9fc4", INK, "-"))

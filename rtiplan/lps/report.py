@@ -15,7 +15,7 @@ from estimation.workers import Workers
 from rtiplan import __version__
 from rtiplan.files import csv_text
 from rtiplan.lps.figures import lps_figures
-from rtiplan.pages import render_page
+from rtiplan.reporting.pages import render_page
 from rtiplan.saving import fit_bytes
 
 FILES = ("report.html", "result.json", "eta.csv", "items.csv", "effect_curve.csv", "fit.npz")

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimation import kalman
 from estimation.arrays import Floats, Ints, group_ids, group_means
 from estimation.errors import RtiplanError
-from estimation.forecast import Forecast
+from estimation.model import kalman
+from estimation.model.forecast import Forecast
 from rtiplan.planning.outlook import dose_effect, moved, stretching
 from rtiplan.planning.problem import Problem, commitments
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, ndtri
 
-from estimation import kalman
 from estimation.arrays import Floats, ends
-from estimation.forecast import Forecast
-from estimation.growth import GrowthModel
+from estimation.model import kalman
+from estimation.model.forecast import Forecast
+from estimation.model.growth import GrowthModel
 from estimation.records import History
 
 

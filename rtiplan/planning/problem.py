@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from estimation.arrays import Bools, Floats, Ints, group_ids
-from estimation.forecast import Forecast
-from rtiplan.objectives import Objective
+from estimation.model.forecast import Forecast
 from rtiplan.planning.outlook import Outlook
+from rtiplan.rosters.objectives import Objective
 
 SLACK = 1e-10
 """The share by which rounding error may carry spending past the money."""

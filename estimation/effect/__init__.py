@@ -1,0 +1,1 @@
+"""The default estimate of the effect, and the others that stand beside it."""

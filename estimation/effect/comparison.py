@@ -1,0 +1,108 @@
+"""The default estimate beside the others that a reader may know, and why they differ."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from estimation.almond import quick_effect
+from estimation.effect.estimate import CHANCE, Effect, estimate_given_cuts
+from estimation.effect.simple_estimates import discontinuity, naive_comparison
+from estimation.errors import NotEstimableError, RtiplanError
+from estimation.placements.cuts import Cuts, find_cuts
+from estimation.records import Records, check_records
+from estimation.threads import one_blas_thread
+
+_DEFAULT = (
+    "This is the one to use. It allows for earlier scores, for how the seats were given out, and "
+    "for whatever the growth model gets wrong."
+)
+_NAIVE = (
+    "It sets seated students' gains against everybody else's, so it counts the bounce after a "
+    "bad day as a gain, and weak students' slower growth as a loss."
+)
+_PAPER = (
+    "It trusts an even, bell-shaped score scale, so it can take a skew or a floor for an effect, "
+    "and its range is too narrow where that happens."
+)
+_JUDGEMENT = " It also takes no account of teachers' judgement, which makes support look worse."
+_DISCONTINUITY = (
+    "It compares only students just under and just over the cut, so it assumes least and is the "
+    "least precise."
+)
+_FUZZY = " It counts only the seats that the cut decided."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """`table` has `method`, `estimate`, `lower` and `upper` (95%, in points a year) and `why`.
+
+    A method that cannot run on these records has NaN, and `why` gives the reason.
+    """
+
+    table: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return self.table.drop(columns="why").round(2).to_string(index=False)
+
+
+def compare_estimates(records: Records, effect: Effect | None = None) -> Comparison:
+    """Estimate the effect in five ways. Pass `effect` if you have the default estimate already."""
+    check_records(records)
+    cuts = find_cuts(records)
+    return compare_given_cuts(records, cuts, effect or estimate_given_cuts(records, cuts, seed=0))
+
+
+@one_blas_thread
+def compare_given_cuts(records: Records, cuts: Cuts, effect: Effect) -> Comparison:
+    """Compare the estimates, for a caller that has found the cuts already."""
+    judged = not cuts.strict and effect.route == "rule"
+    rows = [
+        ("Default", effect.mean, *effect.interval(), _DEFAULT),
+        _row("Naive comparison", lambda: naive_comparison(records), _NAIVE),
+        _row("Almond's model", lambda: quick_effect(records), _PAPER + _JUDGEMENT * judged),
+        _row(
+            "Discontinuity",
+            lambda: _at_cut(records, cuts, effect),
+            _DISCONTINUITY + _FUZZY * judged,
+        ),
+        _row("Sham cut", lambda: _sham(effect), _on_sham(effect)),
+    ]
+    return Comparison(pd.DataFrame(rows, columns=["method", "estimate", "lower", "upper", "why"]))
+
+
+def _row(
+    method: str, estimate: Callable[[], tuple[float, float]], why: str
+) -> tuple[str, float, float, float, str]:
+    try:
+        mean, std = estimate()
+    except RtiplanError as error:
+        return method, np.nan, np.nan, np.nan, str(error)
+    return method, mean, mean - CHANCE * std, mean + CHANCE * std, why
+
+
+def _at_cut(records: Records, cuts: Cuts, effect: Effect) -> tuple[float, float]:
+    if effect.route == "placements":
+        raise NotEstimableError("No cut score decided enough of the seats.")
+    return discontinuity(records, cuts)
+
+
+def _sham(effect: Effect) -> tuple[float, float]:
+    if effect.sham is None:
+        raise NotEstimableError("The records are too few to test a second cut.")
+    return effect.sham.mean, effect.sham.std
+
+
+def _on_sham(effect: Effect) -> str:
+    if effect.sham is None:
+        return ""
+    check = (
+        f"A check, not an estimate: the default method at a cut that nobody used, below which "
+        f"{effect.sham.share:.0%} of students fall. It should find nothing"
+    )
+    if not effect.sham.excess:
+        return f"{check}, and it finds no more than chance would."
+    if effect.route == "placements":
+        return f"{check}, but it finds something. The default estimate rests on no cut."
+    return f"{check}, but it finds something, so the default's range has been widened."

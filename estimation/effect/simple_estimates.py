@@ -1,0 +1,79 @@
+"""Two estimates that need no growth model: the naive comparison, and the discontinuity."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estimation.arrays import Bools, Floats, Ints, group_ids, group_means, previous
+from estimation.errors import NotEstimableError
+from estimation.placements.cuts import Cuts
+from estimation.records import Records
+
+BANDWIDTH = 0.8  # SDs of the window's scores, on each side of the cut
+_FEWEST = 10  # students with support, and without
+
+
+class Estimate(NamedTuple):
+    """Points a year in Tier 2."""
+
+    mean: float
+    std: float
+
+
+def naive_comparison(records: Records) -> Estimate:
+    """Compare the gains of seated students with those of everybody else."""
+    history = records.screenings
+    rows = np.flatnonzero(~history.first)
+    return _gain_per_dose(records, rows, history.dose[rows, 0], [], np.ones(len(rows)))
+
+
+def discontinuity(records: Records, cuts: Cuts) -> Estimate:
+    """Compare students just under a cut with those just over it, pooled over the windows.
+
+    The fit is local linear, with a triangular kernel and the score before as a covariate. The
+    side of the cut is an instrument for the dose, which makes it fuzzy where there are exceptions.
+    """
+    history, window = records.screenings, records.column("window")[records.screened]
+    deviation = history.score - group_means(history.score, window)[window]
+    std = np.sqrt(group_means(deviation**2, window))[window]
+    cut, side = (cuts.cut, cuts.seated) if cuts.strict else (cuts.prescribed_cut, cuts.prescribed)
+    distance = (history.score - cut) / np.where(std > 0, std, np.nan)
+    rows = np.flatnonzero(~history.first & (np.abs(np.roll(distance, 1)) < BANDWIDTH))
+    x, below = distance[rows - 1], side[rows - 1]
+    controls = [x, x * below, previous(deviation, history.first)[rows - 1], history.first[rows - 1]]
+    weight = 1 - np.abs(x) / BANDWIDTH
+    return _gain_per_dose(records, rows, below * history.gap[rows], controls, weight)
+
+
+def _gain_per_dose(
+    records: Records,
+    rows: Ints,
+    instrument: Floats,
+    controls: list[Floats | Bools],
+    weight: Floats,
+) -> Estimate:
+    """Regress the gains up to these tests on the dose, within each pair of windows."""
+    history, window = records.screenings, records.column("window")[records.screened]
+    student, dose = np.cumsum(history.first)[rows], history.dose[rows]
+    if min(np.count_nonzero(np.bincount(student, kind)) for kind in (dose[:, 0], ~dose.any(1))) < (
+        _FEWEST
+    ):
+        raise NotEstimableError("It has too few students on one side to compare.")
+    pair, gain = group_ids(window[rows], window[rows - 1]), np.diff(history.score)[rows - 1]
+    mass = np.bincount(pair, weight)
+    columns = np.array(
+        [
+            (values - (np.bincount(pair, values * weight) / mass)[pair]) * np.sqrt(weight)
+            for values in (gain, dose[:, 0], instrument, dose[:, 1], *controls)
+        ]
+    )
+    sides, others = columns[:3], columns[3:]
+    gain, given, called_for = (
+        sides - np.linalg.lstsq(others @ others.T, others @ sides.T)[0].T @ others
+    )
+    uptake = called_for @ given
+    if not uptake > 1e-9 * (instrument @ instrument):
+        raise NotEstimableError("It finds no seated and unseated students in the same windows.")
+    effect = called_for @ gain / uptake
+    spread = np.linalg.norm(np.bincount(student, called_for * (gain - effect * given)))
+    return Estimate(float(effect), float(spread / uptake))

@@ -1,0 +1,1 @@
+"""The one growth model, and its one filter."""

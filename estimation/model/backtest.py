@@ -1,0 +1,201 @@
+"""How well the model's forecasts of held-back scores come true, beside two baselines."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from estimation.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    ends,
+    group_means,
+    group_rows,
+    previous,
+    running_sum,
+)
+from estimation.effect.estimate import estimate_effect
+from estimation.errors import NotEstimableError
+from estimation.model import kalman
+from estimation.model.calibration import Calibrator
+from estimation.model.growth import GrowthModel
+from estimation.privacy import SMALLEST_CELL
+from estimation.records import History, Records, check_records
+from estimation.threads import one_blas_thread
+
+FOLDS = 5
+LEVELS = (50, 80, 95)
+SEEN, UNSEEN = "classmates have sat it", "nobody has sat it"
+_MOST_SCORES = 30_000  # enough to pin a coverage to about half a point
+_SMALLEST_GRADE = 25
+_LAGS = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Backtest:
+    """`table` has a row for each kind of `window` and of `students`, as in docs/forecasts.md.
+
+    `forecasts` has a row for each held-back score.
+    """
+
+    table: pd.DataFrame
+    forecasts: pd.DataFrame
+
+    @property
+    def summary(self) -> str:
+        """The result in plain words."""
+        rows = self.table.set_index(["window", "students"])
+        seen = rows.loc[SEEN, "all"]
+        text = f"Ranges meant to hold 80% of held-back scores held {seen.covers_80:.0%}"
+        if (SEEN, "lowest fifth") in rows.index:
+            text += f", and {rows.covers_80[SEEN, 'lowest fifth']:.0%} among the lowest fifth"
+        text += f". A forecast is typically {seen.error:.3g} points off"
+        if np.isfinite(ratio := seen.against_trend_line):
+            text += f", {abs(1 - ratio):.0%} {'less' if ratio < 1 else 'more'} than a trend line is"
+        if (UNSEEN, "all") in rows.index:
+            text += (
+                ". Forecasting the latest screening before anybody sat it, as a plan must, the "
+                f"ranges held {rows.covers_80[UNSEEN, 'all']:.0%}"
+            )
+        return f"{text}."
+
+    def __repr__(self) -> str:
+        return f"{self.summary}\n\n{self.table.round(3).to_string(index=False)}"
+
+
+@one_blas_thread
+def backtest(records: Records, model: GrowthModel | None = None, seed: int = 0) -> Backtest:
+    """Forecast each screening from the student's earlier ones, with a model that never saw it.
+
+    Only the effects of support are taken from `model`; by default they are estimated.
+    """
+    check_records(records)
+    effects = _effects(records, model)
+    rng = np.random.default_rng(seed)
+    records = _sample(records, rng)
+    history, tests = records.screenings, records.table[records.screened]
+    if np.count_nonzero(~history.first) < FOLDS * SMALLEST_CELL:
+        raise NotEstimableError("Too few students were screened twice to test the forecasts.")
+    student = np.cumsum(records.history.first) - 1
+    fold = (rng.permutation(student[-1] + 1) % FOLDS)[student]
+    window, test_fold = tests.window.to_numpy(), fold[records.screened]
+    standing = tests.groupby("window").score.rank(pct=True).to_numpy()
+    tests = tests[["student", "time", "score"]].assign(
+        lowest_fifth=previous(standing, history.first) <= 0.2,
+        trend_line=trend_lines(history),
+    )
+    regression = _regression(history, window, test_fold)
+    parts = []
+    for each in range(FOLDS):
+        refit = Calibrator(_only(records, fold != each)).fit(effects).model
+        forecast, std = _one_step(refit, history)
+        rows = tests.assign(window=SEEN, forecast=forecast, std=std, regression=regression)
+        parts.append(rows[(test_fold == each) & ~history.first])
+    earlier = _before_latest_round(records)
+    held = ~earlier[records.screened] & ~history.first & ends(history.first)
+    if held.any():
+        refit = Calibrator(_only(records, earlier)).fit(effects).model
+        forecast, std = _ahead(refit, history, held)
+        parts.append(tests[held].assign(window=UNSEEN, forecast=forecast, std=std))
+    forecasts = pd.concat(parts, ignore_index=True)
+    return Backtest(_tabulate(forecasts), forecasts)
+
+
+def _effects(records: Records, model: GrowthModel | None) -> Floats:
+    """Return the points a year of Tiers 2 and 3."""
+    try:
+        return (model or estimate_effect(records).model).gain(np.eye(2))
+    except NotEstimableError:
+        return np.zeros(2)
+
+
+def _only(records: Records, rows: Bools) -> Records:
+    return replace(records, table=records.table[rows])
+
+
+def _sample(records: Records, rng: np.random.Generator) -> Records:
+    """Keep enough students for the test, and none from a grade too small for every fold to see."""
+    student, grade = np.cumsum(records.history.first) - 1, records.column("grade")
+    kept = (rng.random(student[-1] + 1) * records.screened.sum() < _MOST_SCORES)[student]
+    size = records.table[kept & records.screened].groupby("grade", observed=False).student.nunique()
+    rare = size.to_numpy()[grade] < _SMALLEST_GRADE
+    kept &= (np.bincount(student, rare) == 0)[student]
+    if not kept.any():
+        raise NotEstimableError(f"Testing the forecasts takes {_SMALLEST_GRADE} students a grade.")
+    return _only(records, kept)
+
+
+def _before_latest_round(records: Records) -> Bools:
+    """Leave out each grade's last window of the latest year, if two come before it."""
+    grade, window, year = (records.column(name) for name in ("grade", "window", "year"))
+    by_grade = records.table[records.screened].groupby("grade", observed=False).window
+    last, count = by_grade.max().to_numpy()[grade], by_grade.nunique().to_numpy()[grade]
+    held = (window == last) & (count > 2) & (year == year.max())
+    return running_sum(held, records.history.first) == 0
+
+
+def _ahead(model: GrowthModel, history: History, held: Bools) -> tuple[Floats, Floats]:
+    """Forecast the held rows as a plan would, and add the error of the student's last test."""
+    student, last = np.cumsum(history.first), np.flatnonzero(held) - 1
+    past = history.only(np.isin(student, student[held]) & ~held)
+    forecast = model.project(past, history.gap[held])
+    error = model.norms(history.age, history.occasions).error[last]
+    return forecast.centre + model.gain(history.dose[held]), np.hypot(forecast.std, error)
+
+
+def _one_step(model: GrowthModel, history: History) -> tuple[Floats, Floats]:
+    """Return the mean and SD of each score, test error included, given the scores before it."""
+    series, norms = model.series(history), model.norms(history.age, history.occasions)
+    before = kalman.run_filter(series, model.dynamics)[0]
+    std = np.hypot(norms.spread * np.sqrt(before[:, 2] + series.noise), norms.doubt)
+    return model.true_score(before[:, 0], history.age, norms), std
+
+
+def trend_lines(history: History) -> Floats:
+    """Extend each student's least squares line through their earlier scores, if they have two."""
+    time, score = history.age, history.score
+    terms = np.column_stack([np.ones(len(time)), time, score, time * time, time * score])
+    count, *sums = (running_sum(terms, history.first) - terms).T
+    x, y, xx, xy = sums / np.where(count > 1.5, count, np.nan)
+    return y + (time - x) * (xy - x * y) / np.maximum(xx - x * x, 1e-12)
+
+
+def _regression(history: History, window: Ints, fold: Ints) -> Floats:
+    """Predict each window from the last three scores and the doses, fitted on the other folds."""
+    first = history.first
+    lagged, known = history.score - group_means(history.score, window)[window], np.ones(len(first))
+    columns, average = [known], 0 * known
+    for lag in range(_LAGS):
+        lagged, known = previous(lagged, first), previous(known, first)
+        # A missing score is filled with the average of the later ones.
+        columns.append(np.where(known, lagged, average))
+        average = average + (columns[-1] - average) / (lag + 1)
+    terms, out = np.column_stack([*columns, history.dose]), np.full(len(first), np.nan)
+    for rows in group_rows(window):
+        rows = rows[~first[rows]]
+        for each in range(FOLDS):
+            fitted, held = rows[fold[rows] != each], rows[fold[rows] == each]
+            if len(fitted) >= 4 * terms.shape[1]:
+                out[held] = terms[held] @ np.linalg.lstsq(terms[fitted], history.score[fitted])[0]
+    return out
+
+
+def _tabulate(forecasts: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for window, part in forecasts.groupby("window", sort=False):
+        for students, own in (("all", part), ("lowest fifth", part[part.lowest_fifth])):
+            if own.student.nunique() < SMALLEST_CELL:
+                continue
+            miss = (own.score - own.forecast).abs()
+            row = {"window": window, "students": students, "forecasts": len(own)}
+            for level in LEVELS:
+                row[f"covers_{level}"] = (miss < own["std"] * ndtri(0.5 + level / 200)).mean()
+            row["error"] = np.sqrt((miss**2).mean())
+            for baseline in ("regression", "trend_line"):
+                theirs = ((own.score - own[baseline]) ** 2).dropna()
+                ours = miss[theirs.index] ** 2
+                row[f"against_{baseline}"] = np.sqrt(ours.sum() / (theirs.sum() or np.nan))
+            rows.append(row)
+    return pd.DataFrame(rows)

@@ -1,0 +1,186 @@
+"""The posterior mode of a growth model with a mean and an error for each screening window."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from estimation.arrays import Floats, group_ids, group_means, running_sum
+from estimation.errors import ConvergenceError, RtiplanError
+from estimation.model import kalman, priors
+from estimation.model.growth import GrowthModel
+from estimation.model.measurement import Windows
+from estimation.model.trends import mean_growth, with_projections
+from estimation.records import Records
+
+_ERROR_PRIOR = 0.25  # SD of a window's log error around its grade's
+_MEAN_PRIOR = 3.0  # SD of a window's mean around its plain average, in score SDs
+_SPREAD_PRIOR = 1.0  # SD of a grade's log spread around that of its scores
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """A fitted model, and the screening tests as its filter sees them, less the effects."""
+
+    model: GrowthModel
+    effects: Floats  # points a year in Tiers 2 and 3
+    series: kalman.Series
+    spread: Floats  # score points in one SD of proficiency, for each test
+
+
+class Calibrator:
+    """Fits the model to the scores that students would have had without support."""
+
+    def __init__(self, records: Records) -> None:
+        self.history = history = records.screenings
+        self.window = window = group_ids(records.column("window")[records.screened])
+        self.total_dose = running_sum(history.dose, history.first)
+        self._gap = history.gap
+        table = records.table[records.screened]
+        self._windows = table.groupby("window").agg(
+            grade=("grade", "first"),
+            year=("year", "first"),
+            season=("season", "mean"),
+            age=("age", "median"),
+            tests=("score", "size"),
+        )
+        self._grade = self._windows.grade.factorize()[0]
+        self._windows["grade"] = self._windows.grade.astype(str)
+        season = table.season.to_numpy()
+        self._lateness = season - group_means(season, window)[window]
+        self._tests = self._windows.tests.to_numpy()
+        deviation = history.score - group_means(history.score, window)[window]
+        if not np.abs(deviation).max() > 1e-9 * np.abs(history.score).max():
+            raise RtiplanError(
+                "No two students have different scores in the same window, so the test's scale "
+                "cannot be learnt. Give the scores of the whole grade."
+            )
+        std = np.sqrt(group_means(deviation**2, self._grade[window]))
+        self._std = np.where(std > 1e-3 * std.max(), std, std.max())
+        grades, windows = len(std), len(self._tests)
+        # Coordinates: the variation; each grade's spread and error; each window's mean and error.
+        self._splits = np.cumsum([3, grades, grades, windows])
+        slope_std, corr, var_innov = priors.VARIATION_START
+        free = [np.log(slope_std), np.arctanh(corr), np.log(var_innov)]
+        self._mode = np.concatenate([free, np.repeat([-0.1, -1.0], grades), np.zeros(2 * windows)])
+        in_grade = np.bincount(self._grade, self._tests)
+        # Rough posterior precisions, so that the optimiser sees a round bowl.
+        self._stiffness = np.sqrt(
+            np.concatenate(
+                [
+                    np.full(3, 2 + len(window) / 50),
+                    2 + in_grade / 2,
+                    2 + in_grade,
+                    1 + 4 * self._tests,
+                    _ERROR_PRIOR**-2 + self._tests,
+                ]
+            )
+        )
+
+    def fit(self, effects: Floats, effect_std: float = 0.0) -> Calibration:
+        """Fit, given the points a year of Tiers 2 and 3. Each fit starts from the one before."""
+        untreated = self.history.score - self.total_dose @ effects
+        average = group_means(untreated, self.window)
+        windows = self._windows.assign(mean=average)
+        windows = windows.join(mean_growth(windows, self._std[self._grade]))
+        growth = windows.growth.to_numpy()[self.window]
+        deviation = untreated - average[self.window] - growth * self._lateness
+
+        def objective(stretched: Floats) -> tuple[float, Floats]:
+            log_density, gradient = self._log_posterior(stretched / self._stiffness, deviation)
+            return -log_density, -gradient / self._stiffness
+
+        with np.errstate(all="ignore"):
+            result = minimize(
+                objective,
+                self._mode * self._stiffness,
+                jac=True,
+                method="L-BFGS-B",
+                options={"gtol": 0.01, "ftol": 1e-14, "maxiter": 1000, "maxcor": 30},
+            )
+        if not np.abs(result.jac).max() < 1:
+            raise ConvergenceError(
+                "The growth model did not converge. Check that the scores come from one test, "
+                "and that they vary from one window to the next."
+            )
+        self._mode = result.x / self._stiffness
+        variation, spread, typical_error, shift, error = self._unpack(self._mode)
+        windows = windows.assign(
+            mean=average + shift, spread=spread[self._grade], error=error, doubt=0.0
+        )
+        # Grades are numbered by their first window, so the first is the one at time 0.
+        unit, obs_std = spread[0], float(np.hypot(spread[0], typical_error[0]))
+        opening = windows.iloc[0]
+        slope_std, slope_corr, var_innov = variation
+        model = GrowthModel(
+            obs_mean=opening["mean"] - opening.growth * opening.age,
+            obs_std=obs_std,
+            obs_rel=float(np.clip((unit / obs_std) ** 2, 1e-9, 1 - 1e-9)),
+            slope_mu=opening.growth / unit,
+            slope_std=slope_std,
+            slope_corr=slope_corr,
+            var_innov=var_innov,
+            treat_eff=effects[0] / unit,
+            treat_std=effect_std / unit,
+            tier3_eff=effects[1] / unit if self.total_dose[:, 1].any() else None,
+            windows=Windows(with_projections(windows.drop(columns="age"))),
+        )
+        series = self._series(deviation, spread[self._grade], shift, error)
+        return Calibration(model, effects, series, spread[self._grade][self.window])
+
+    def _unpack(self, point: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+        free, log_spread, log_error, shift, error_ratio = np.split(point, self._splits)
+        typical_error = self._std * np.exp(log_error)
+        return (
+            np.array([np.exp(free[0]), np.tanh(free[1]), np.exp(free[2])]),
+            self._std * np.exp(log_spread),
+            typical_error,
+            self._std[self._grade] * shift,
+            typical_error[self._grade] * np.exp(error_ratio),
+        )
+
+    def _series(
+        self, deviation: Floats, spread: Floats, shift: Floats, error: Floats
+    ) -> kalman.Series:
+        value = (deviation - shift[self.window]) / spread[self.window]
+        # The floor keeps scores that never change from driving the error to nothing.
+        noise = ((error / spread) ** 2 + 1e-6)[self.window]
+        return kalman.Series(self.history.first, self._gap, np.zeros(len(value)), value, noise)
+
+    def _log_posterior(self, point: Floats, deviation: Floats) -> tuple[float, Floats]:
+        _, log_spread, log_error, standard_shift, error_ratio = np.split(point, self._splits)
+        variation, spread, _, shift, error = self._unpack(point)
+        spread = spread[self._grade]
+        series = self._series(deviation, spread, shift, error)
+        slope_std, corr, var_innov = variation
+        # The mode in these coordinates, with their Jacobian, stays off the boundaries.
+        jacobian = np.array([slope_std, 1 - corr**2, var_innov])
+        dynamics = kalman.Dynamics(0.0, slope_std, corr, var_innov)
+        log_likelihood, _, scores = kalman.run_smoother(series, dynamics)
+
+        d_error = 2 * np.bincount(self.window, scores.noise) * (error / spread) ** 2
+        d_spread = -np.bincount(self.window, scores.value * series.value) - d_error - self._tests
+        d_shift = -np.bincount(self.window, scores.value) * self._std[self._grade] / spread
+        log_variation, d_variation = priors.variation_prior(variation)
+        log_reliability, d_reliability = priors.reliability_prior(2 * (log_spread - log_error))
+        normal = (
+            (log_spread, _SPREAD_PRIOR),
+            (standard_shift, _MEAN_PRIOR),
+            (error_ratio, _ERROR_PRIOR),
+        )
+        log_density = (
+            log_likelihood
+            - self._tests @ log_spread[self._grade]
+            + log_variation
+            + np.log(jacobian).sum()
+            + log_reliability.sum()
+            - 0.5 * sum(values @ values / std**2 for values, std in normal)
+        )
+        gradient = [
+            (scores.dynamics[1:] + d_variation) * jacobian + (1, -2 * corr, 1),
+            np.bincount(self._grade, d_spread) + 2 * d_reliability - log_spread / _SPREAD_PRIOR**2,
+            np.bincount(self._grade, d_error) - 2 * d_reliability,
+            d_shift - standard_shift / _MEAN_PRIOR**2,
+            d_error - error_ratio / _ERROR_PRIOR**2,
+        ]
+        return float(log_density), np.concatenate(gradient)

@@ -1,0 +1,108 @@
+"""Picking one measure from the files. Scores of different tests are never pooled."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Bools
+from estimation.errors import RecordsError
+from estimation.reading import cells
+from estimation.reading.layouts.matching import title_key
+from estimation.reading.sheet import Column, Sheet, fold
+
+
+class _Measure(NamedTuple):
+    name: str
+    short: tuple[str, ...]  # other names that it answers to
+    product: str
+    preferred: bool
+
+
+class Choice(NamedTuple):
+    name: str | None
+    rows: list[Bools]  # for each sheet
+    notes: list[str]
+
+
+def choose_measure(sheets: Sequence[Sheet], wanted: str | None) -> Choice:
+    """Find the rows of the measure that is wanted, or of the only one that has scores."""
+    named = [_name_rows(sheet) for sheet in sheets]
+    scored = {fold(each.name): each for _, measures in named for each in measures}
+    measures = sorted(scored.values())
+    if not measures:
+        if wanted is not None and not any("measure" in sheet for sheet in sheets):
+            raise RecordsError(
+                f"{Sheet.join(sheets[:3]).name}: there is no column 'measure' to pick {wanted!r} "
+                "from. Leave out --measure (measure in Python)."
+            )
+        return Choice(None, [np.ones(len(sheet), dtype=bool) for sheet in sheets], [])
+    for sheet, (names, _) in zip(sheets, named, strict=True):
+        if len(sheet) and not names.filled.any():
+            raise RecordsError(
+                f"{sheet.name} does not say which test its scores are from, and scores of "
+                "different tests cannot be pooled. Add a `measure` column. The other files have: "
+                f"{_names(measures)}."
+            )
+    candidates = measures if wanted is None else _matching(measures, wanted)
+    notes = []
+    preferred = [each for each in candidates if each.preferred]
+    if len(candidates) > 1 and preferred and len({each.product for each in candidates}) == 1:
+        others = [each for each in candidates if not each.preferred]
+        notes = [f"The scores are {preferred[0].name}. --measure picks another: {_names(others)}."]
+        candidates = preferred
+    if len(candidates) != 1:
+        asked = "" if wanted is None else f"{wanted!r} does not name one measure that has scores; "
+        raise RecordsError(
+            f"{Sheet.join([sheet.keep(np.arange(0)) for sheet in sheets]).name}: {asked}"
+            f"the measures are {_names(candidates or measures)}. Scores of different tests cannot "
+            "be pooled, so pick one of these with --measure (measure in Python)."
+        )
+    accepted = {fold(candidates[0].name), *[""] * (wanted is None)}
+    rows = [names.where(lambda name: fold(name) in accepted) for names, _ in named]
+    return Choice(candidates[0].name, rows, notes)
+
+
+def _name_rows(sheet: Sheet) -> tuple[Column, list[_Measure]]:
+    """Return each row's full name of its measure, and the measures that have a score."""
+    (part,) = sheet.parts
+    if "measure" not in sheet and "subject" not in sheet:
+        return Column.constant("", len(sheet)), []
+    subject, own, product = sheet["subject"], sheet["measure"], part.layout.product
+    codes, pairs = pd.factorize(subject.codes * len(own.values) + own.codes)
+    scored = np.bincount(codes, ~sheet["score"].where(cells.is_no_score), len(pairs)) > 0
+    measures, preferred = [], fold(part.layout.prefer)
+    for area, test in zip(
+        subject.texts[pairs // len(own.values)], own.texts[pairs % len(own.values)], strict=True
+    ):
+        name = test if fold(area) in fold(test) else f"{area}: {test}".removesuffix(": ")
+        short = (name, test, area, part.titles["score"])
+        full = name and f"{product} {name}".strip()
+        measures.append(_Measure(full, short, product, bool(test) and fold(test) == preferred))
+    names = Column(codes, np.array([each.name for each in measures], dtype=object))
+    return names, [each for each, any_ in zip(measures, scored, strict=True) if any_ and each.name]
+
+
+def _matching(measures: list[_Measure], wanted: str) -> list[_Measure]:
+    """Take the closest kind of match that any measure has. Vendors' names may be cut short."""
+    key, words = title_key(wanted), re.findall(r"[^\W_]+", fold(wanted))
+
+    def closeness(measure: _Measure) -> int:
+        pieces = [piece for name in measure.short for piece in re.split("[()]", name)]
+        together = title_key(" ".join([measure.name, *measure.short]))
+        kinds = [
+            fold(wanted) == fold(measure.name),
+            key in map(title_key, (measure.name, *measure.short)),
+            measure.product and key in map(title_key, pieces),
+            measure.product and all(word in together for word in words),
+        ]
+        return next((rank for rank, met in enumerate(kinds) if met and key), len(kinds))
+
+    ranks = [closeness(measure) for measure in measures]
+    return [each for each, rank in zip(measures, ranks, strict=True) if rank == min(*ranks, 3)]
+
+
+def _names(measures: Sequence[_Measure]) -> str:
+    return ", ".join(each.name for each in measures[:30])

@@ -1,0 +1,310 @@
+"""From files of scores, interventions and students to records."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Bools, starts
+from estimation.clock import WEEK, Clock
+from estimation.errors import RecordsError
+from estimation.privacy import few
+from estimation.reading import interventions, students
+from estimation.reading.account import Account, Entry
+from estimation.reading.consistency import check_rows
+from estimation.reading.doses import doses_from_columns
+from estimation.reading.files import Source
+from estimation.reading.layouts.declaration import DateOrder
+from estimation.reading.layouts.matching import is_risk_level
+from estimation.reading.opening import LayoutSource, Opener, some_titles
+from estimation.reading.plausibility import implausible_scores
+from estimation.reading.schedule import (
+    cohort_ages,
+    find_windows,
+    labels_are_rounds,
+    retests,
+    settle_years,
+)
+from estimation.reading.scores import Scores, read_scores
+from estimation.reading.sheet import Sheet
+from estimation.reading.spells import Spells
+from estimation.reading.terms import parse_term
+from estimation.reading.timing import Calendar
+from estimation.records import Records
+
+_T = TypeVar("_T")
+Several: TypeAlias = _T | list[_T] | tuple[_T, ...] | None
+
+
+def read_records(
+    scores: Several[Source],
+    interventions: Several[Source] = None,
+    *,
+    students: Several[Source] = None,
+    layout: Several[LayoutSource] = None,
+    measure: str | None = None,
+    subjects: Several[str] = None,
+    subgroups: Several[str] = None,
+    sheet: str | None = None,
+    date_order: DateOrder | None = None,
+    school_year: str | None = None,
+    year_start_month: int = 8,
+    full_minutes: float | None = None,
+) -> Records:
+    """Read test scores, and optionally spells of support, from CSV, Excel or DataFrames.
+
+    Each source may be a list. Vendors' exports are recognised by their headers.
+
+    Args:
+        students: Grades, schools or subgroups, where the scores lack them.
+        layout: A TOML file or a mapping that names the columns of a file of your own.
+        measure: The test to use, where the scores hold several.
+        subjects: The subjects of the spells that bear on it, where they have several.
+        subgroups: Further columns to carry in `Records.subgroups`.
+        sheet: The one worksheet of scores to read; by default, all that hold scores.
+        date_order: How to read dates such as 03/04/2024.
+        school_year: Such as "2023-24", for a file that has terms but no dates or years.
+        year_start_month: A school year starts on the first of this month.
+        full_minutes: The minutes a week that make a full dose of Tier 2; by default, the mean.
+    """
+    calendar = _calendar(date_order, year_start_month, school_year)
+    if full_minutes is not None and not (isinstance(full_minutes, Real) and 0 < full_minutes < 1e4):
+        raise RecordsError(f"full_minutes is a positive number of minutes, not {full_minutes!r}.")
+    if not _listed(scores):
+        raise RecordsError("Give at least one file or table of scores.")
+    opener = Opener(_listed(layout), _listed(subgroups))
+    joins = bool(_listed(interventions) or _listed(students))
+    opened = opener.open(_listed(scores), ["scores", "students"], sheet, other_ids=joins)
+    opened += opener.open(_listed(students), ["students"])
+    opened += opener.open(_listed(interventions), ["interventions"])
+    opener.check_all_used()
+    tests, lists, spells = (
+        [each for each in opened if each.parts[0].layout.holds == role]
+        for role in ("scores", "students", "interventions")
+    )
+    if not tests:
+        raise RecordsError(f"{lists[0].name} lists students but no scores. Add the scores.")
+    builder = _Builder(
+        read_scores(tests, None if measure is None else str(measure), calendar), opener
+    )
+    builder.place_in_years(Sheet.join(lists) if lists else None, calendar)
+    builder.add_doses(spells, _listed(subjects), date_order, full_minutes)
+    builder.find_screenings()
+    return builder.records()
+
+
+def _listed(given: Several[_T]) -> list[_T]:
+    if isinstance(given, list | tuple):
+        return list(given)
+    return [] if given is None else [given]
+
+
+def _calendar(date_order: DateOrder | None, month: int, school_year: str | None) -> Calendar:
+    if date_order not in (None, "day-first", "month-first"):
+        raise RecordsError(f"date_order is 'day-first' or 'month-first', not {date_order!r}.")
+    if month not in range(1, 13):
+        raise RecordsError(f"year_start_month is from 1 to 12, not {month!r}.")
+    term = parse_term(str(school_year))
+    year = term.school_year or (term.lone_year if month <= 3 else None)
+    if school_year is not None and year is None:
+        raise RecordsError(f"Write the school year like 2023-24, not {school_year!r}.")
+    return Calendar(date_order, month, year)
+
+
+class _Builder:
+    """Adds the columns of the records in turn. The sheet's rows match the table's throughout."""
+
+    def __init__(self, scores: Scores, opener: Opener) -> None:
+        self.scores, self.opener = scores, opener
+        self.sheet, self.table = scores.sheet, scores.table
+        self.clock: Clock = scores.clock
+        self.first: Bools = starts(self.table.student.cat.codes.to_numpy())
+        self.entries: list[Entry] = [*opener.entries, *scores.entries]
+        self.notes: list[str] = [*opener.notes, *scores.notes]
+        self.described = [(self.sheet, self.table.student.cat.codes.to_numpy(dtype=np.int64))]
+        self.spells: Spells | None = None
+        self.absent: list[str] = []
+
+    def place_in_years(self, listed: Sheet | None, calendar: Calendar) -> None:
+        table, first, clock = self.table, self.first, self.clock
+        table["year"] = clock.school_years(table.time.to_numpy())
+        if listed is not None:
+            listed, skipped = listed.without_skipped()
+            self.entries += skipped
+            owner = students.match_students(listed, self.sheet, table.student.array)
+            self.entries += students.join_students(
+                listed, owner, table, calendar, bool(clock.origin)
+            )
+            self.described.append((listed, owner))
+        self.absent = [name for name in ("school", "grade") if not _fill(self.sheet, table, name)]
+        graded = "grade" not in self.absent
+        table["year"] = settle_years(table, first, clock, graded)
+        years, index = np.unique(table.year.to_numpy(), return_inverse=True)
+        table["season"] = table.time - np.array([clock.year_start(int(y)) for y in years])[index]
+        table["age"] = cohort_ages(table, first, dated=bool(clock.origin))
+        self.notes += check_rows(self.sheet, table, first, self.scores.when, graded)
+
+    def add_doses(
+        self,
+        sheets: list[Sheet],
+        subjects: Sequence[str],
+        date_order: DateOrder | None,
+        full_minutes: float | None,
+    ) -> None:
+        table = self.table
+        for name, values in doses_from_columns(self.sheet, table, self.first)._asdict().items():
+            table[name] = values
+        if not sheets:
+            self.absent += ["tier"] * ("tier" not in self.sheet and "dose" not in self.sheet)
+            return
+        for each in sheets:
+            for name in (name for name in ("end", "tier") if name not in each):
+                raise RecordsError(
+                    f"{each.name}: there is no column {name!r}. The columns not read are: "
+                    f"{some_titles(self.opener.unread[each.name]) or 'none'}. Add it, or rename "
+                    "the one that holds it."
+                )
+        sheet, skipped = Sheet.join(sheets).without_skipped()
+        self.entries += skipped
+        bears = interventions.of_subject(sheet, self.scores.measure, subjects)
+        self.entries.append(sheet.account(~bears, "other measure", "another subject", "subject"))
+        vacant = bears & interventions.holds_no_spell(sheet)
+        self.entries.append(sheet.account(vacant, "blank", "no spell"))
+        sheet = sheet.keep(bears & ~vacant)
+        owner = students.match_students(sheet, self.sheet, table.student.array)
+        spells, entries, notes = interventions.read_spells(
+            sheet, owner, table, self.first, self.clock, date_order
+        )
+        table["dose"] = table.dose.mask(spells.listed, spells.doses(2, full_minutes))
+        table["dose3"] = table.dose3.mask(spells.listed, spells.doses(3))
+        table["served"] = spells.served()
+        if np.isfinite(mean := spells.mean_minutes(2)):
+            notes.append(
+                f"A year in Tier 2 means a year at {full_minutes or mean:,.0f} minutes a week. "
+                "More or fewer minutes count in proportion."
+            )
+        self.spells = spells
+        self.entries += entries
+        self.notes += notes + interventions.unlisted_years(table, self.first, self.clock)
+        if len(unlisted := table.student[(table.tier > 1) & ~spells.listed].unique()):
+            self.notes.append(
+                "Students who have no spell, but whose scores give Tier 2 or 3, count as "
+                f"supported: {few(len(unlisted))}. If that column is a risk level, remove it."
+            )
+
+    def find_screenings(self) -> None:
+        """Number the windows, set aside scores that cannot be real, and account for the rest."""
+        sheet, table, first = self.sheet, self.table, self.first
+        label = table.window.cat.codes.to_numpy() if "window" in table else None
+        vendor = any(part.layout.product for part in sheet.parts)
+        if (
+            label is not None
+            and vendor
+            and np.mean((label < 0) & (table.dose + table.dose3 == 0)) > 0.1
+        ):
+            label = None  # a vendor names no window for a school that tests outside its dates
+        if label is not None and not labels_are_rounds(table, first, label):
+            label = None
+            self.notes.append(
+                "The window column does not name screening rounds, as students have tests months "
+                "apart under one name. The rounds were found from the times of the tests instead."
+            )
+        table["window"], rounds = find_windows(table, first, label)
+        missed = table.score.isna().to_numpy()
+        implausible = implausible_scores(sheet, table, first)
+        if implausible.any():
+            if (implausible | missed).all():
+                cure = "Correct the layout's score_range, or the column that it reads."
+                sheet.fail(implausible, "score", "every score is out of range, as is {value}", cure)
+            table["rejected_score"] = table.score.where(implausible)
+            table.loc[implausible, "score"] = np.nan
+            # A retest may now stand for the student.
+            table["window"], rounds = find_windows(table, first, label)
+            self._note_untested(implausible)
+        screening, scored = table.window.to_numpy() >= 0, ~(missed | implausible)
+        retest = retests(table, first, rounds)
+        self.entries += [
+            sheet.account(missed, "no score", "no score", "score"),
+            sheet.account(implausible, "implausible", "implausible score", "score"),
+            sheet.account(screening, "used", "screening", "score"),
+            sheet.account(retest, "retest", "another test stands for this window", "score"),
+            sheet.account(scored & ~screening & ~retest, "used", "progress monitoring", "score"),
+        ]
+        if self.spells:
+            placed = self.spells.tiers(table, WEEK * (4 if self.scores.undated else 1))
+            table["tier"] = table.tier.mask(self.spells.listed | (table.tier == 0), placed)
+
+    def _note_untested(self, implausible: Bools) -> None:
+        student, year = np.cumsum(self.first), self.table.year.to_numpy()
+        flagged, scored = (
+            np.bincount(student, rows & (year == year.max())) > 0
+            for rows in (implausible, self.table.score.notna().to_numpy())
+        )
+        if count := int((flagged & ~scored).sum()):
+            self.notes.append(
+                f"Students whose every score this year is implausible, such as a zero that stands "
+                f"for no test: {few(count)}. Some may be in great need, so test them again. "
+                "`rtiplan check` lists the rows."
+            )
+
+    def records(self) -> Records:
+        account = Account(tuple(self.entries))
+        return Records(
+            self.table,
+            self.clock,
+            account.set_aside(),
+            tuple(dict.fromkeys(self.notes + self._column_notes())),
+            students.subgroups(self.table.student.cat.categories, self.described),
+            tuple(self.opener.inputs),
+            self.scores.measure,
+            account,
+            self.spells.newly_placed if self.spells else None,
+        )
+
+    def _column_notes(self) -> list[str]:
+        notes = []
+        for part in self.sheet.parts:
+            unread = [t for t in self.opener.unread[part.file] if not is_risk_level(t)]
+            if not part.layout.product and self.absent and unread:
+                notes.append(
+                    f"The scores have no column named {' or '.join(self.absent)}. If one of those "
+                    f"not read ({some_titles(unread)}) holds it, rename it."
+                )
+            if part.layout.product and "grade" in self.absent:
+                notes.append(
+                    "The export has no grades, so all students are taken to be in one. If they are "
+                    f"not, the seats go to the youngest. {part.layout.no_grade}".strip()
+                )
+            if part.layout.product and "tier" in self.absent:
+                notes.append(
+                    "An export does not say who received support; its risk levels and tiers say "
+                    "who needed it. Give the spells of support with --interventions."
+                )
+        if "date" in self.sheet and "time" in self.sheet and self.clock.origin:
+            notes.append("The scores have both a date and a time column. The dates are used.")
+        return notes
+
+
+def _fill(sheet: Sheet, table: pd.DataFrame, column: str) -> bool:
+    """Take an empty school or grade from the student's other tests of that year.
+
+    Return whether the records have the column at all.
+    """
+    if column not in table or table[column].isna().all():
+        table[column] = pd.Categorical.from_codes(np.zeros(len(table), dtype=int), ["All"])
+        return False
+    if table[column].isna().any():
+        by_year = table.groupby(["student", "year"], observed=True)[column]
+        table[column] = by_year.ffill().fillna(by_year.bfill())
+        empty = table[column].isna().to_numpy()
+        if column in sheet:
+            sheet.reject(empty, column, f"the {column} is empty", "Fill it in.")
+        sheet.reject(
+            empty,
+            "student",
+            f"no list of students gives this one a {column} in that school year",
+            "Add the student, or the list for that year.",
+        )
+    return True

@@ -1,0 +1,177 @@
+"""The sheets of scores as one parsed table of one measure, in canonical order."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Bools, Floats, group_ids, starts
+from estimation.clock import Clock
+from estimation.errors import RecordsError
+from estimation.privacy import few
+from estimation.reading import cells, students
+from estimation.reading.account import Entry, Fate
+from estimation.reading.files import check_size
+from estimation.reading.measures import choose_measure
+from estimation.reading.sheet import Sheet
+from estimation.reading.terms import parse_term
+from estimation.reading.timing import Calendar, read_times
+
+_OF_A_TEST = {"score", "date", "time", "tier", "dose"}
+_DECIDERS = ("rating", "lottery")
+
+
+class Scores(NamedTuple):
+    sheet: Sheet  # its rows match the table's
+    table: pd.DataFrame
+    clock: Clock
+    when: str  # the column that places a test in time
+    undated: bool  # most tests are placed only by their term
+    measure: str | None
+    entries: list[Entry]
+    notes: list[str]
+
+
+def read_scores(sheets: list[Sheet], measure: str | None, calendar: Calendar) -> Scores:
+    """Parse the tests of one measure, and account for the rows that hold none."""
+    if not any(map(len, sheets)):
+        raise RecordsError(f"{sheets[0].name} has a header but no rows. Export it again.")
+    name, chosen, notes = choose_measure(sheets, measure)
+    entries = _rows_with_no_test(sheets, chosen, "other measure", "another measure")
+    sheets = [sheet.keep(rows) for sheet, rows in zip(sheets, chosen, strict=True) if rows.any()]
+    # A wide row has columns for terms that the student was not there for, or that are to come.
+    present = [_filled(sheet, *_OF_A_TEST & sheet.parts[0].titles.keys()) for sheet in sheets]
+    entries += _rows_with_no_test(sheets, present, "no score", "no score")
+    if not any(rows.any() for rows in present):
+        sheets[0].fail(~present[0], "score", "no row has a score", "Fill in the scores.")
+    sheets = [sheet.keep(rows) for sheet, rows in zip(sheets, present, strict=True) if rows.any()]
+    check_size("The number of tests", sum(map(len, sheets)))
+    labelled = all("window" in sheet for sheet in sheets)
+    sheet = Sheet.join(students.restore_zeros(sheets))
+
+    sheet, skipped = sheet.without_skipped("score")
+    if not len(sheet):
+        raise RecordsError(f"{sheet.name}: every test is left out, as {skipped[0].reason}.")
+    entries += skipped
+    score = cells.numbers(sheet, "score")
+    if np.isnan(score).all():
+        sheet.fail(np.isnan(score), "score", "no row has a score", "Fill in the scores.")
+    never_sat = np.isnan(score)
+    if never_sat.any():
+        placed = _filled(sheet, "date", "time")
+        placed |= _filled(sheet, "window") & _filled(sheet, "tier", "dose")
+        never_sat &= ~placed | sheet.of_parts(lambda part: bool(part.layout.product))
+    nameless = students.without_id(sheet, ~never_sat)
+    entries.append(sheet.account(never_sat, "no score", "no score", "score"))
+    entries.append(sheet.account(nameless, "unmatched", "no student ID", "score"))
+    if nameless.any():
+        notes.append(f"Tests with no student ID are left out: {few(nameless.sum())}.")
+    sheet, score = sheet.keep(~(never_sat | nameless)), score[~(never_sat | nameless)]
+
+    time, clock, when, undated = read_times(sheet, calendar)
+    if count := (undated & ~np.isnan(score)).sum():
+        notes.append(f"Tests with no date are placed by their term: {few(count)}.")
+    sheet, table = _parse(sheet, time, score, labelled)
+    notes += [
+        f"The {name} column holds words, so it is not read. Give it as a number, or yes and no."
+        for name in _DECIDERS
+        if name in sheet and name not in table
+    ]
+    duplicate, two_schools = _duplicates(table)
+    if two_schools:
+        notes.append(
+            f"Tests listed under two schools count once, for the one that has more of the "
+            f"student's tests: {few(two_schools)}."
+        )
+    entries.append(sheet.account(duplicate, "duplicate", "duplicate", "score"))
+    if duplicate.any():
+        sheet, table = sheet.keep(~duplicate), table[~duplicate].reset_index(drop=True)
+        for column in table.select_dtypes("category"):
+            table[column] = table[column].cat.remove_unused_categories()
+    return Scores(sheet, table, clock, when, undated.mean() > 0.5, name, entries, notes)
+
+
+def _filled(sheet: Sheet, *columns: str) -> Bools:
+    filled = np.zeros(len(sheet), dtype=bool)
+    for column in columns:
+        if column in sheet and not filled.all():
+            filled |= sheet.columns[column].filled[sheet.rows]
+    return filled
+
+
+def _rows_with_no_test(
+    sheets: list[Sheet], kept: list[Bools], fate: Fate, reason: str
+) -> list[Entry]:
+    """Account once for each row of a file of which no test is kept."""
+    entries = []
+    for file in dict.fromkeys(sheet.name for sheet in sheets):
+        own = [
+            (sheet, rows) for sheet, rows in zip(sheets, kept, strict=True) if sheet.name == file
+        ]
+        settled = np.zeros(len(own[0][0].number_of), dtype=bool)
+        for sheet, rows in own:
+            settled[sheet.rows[rows]] = True
+        for sheet, _ in own:
+            entries.append(sheet.account(~settled[sheet.rows], fate, reason))
+            settled[sheet.rows] = True
+    return entries
+
+
+def _parse(sheet: Sheet, time: Floats, score: Floats, labelled: bool) -> tuple[Sheet, pd.DataFrame]:
+    """Return the sheet and its parsed table, both in canonical order."""
+    columns = {"student": cells.student_ids(sheet), "time": time, "score": score}
+    if "tier" in sheet:
+        columns["tier"] = cells.tiers(sheet)
+    if "dose" in sheet:
+        columns["dose"] = cells.numbers(sheet, "dose")
+    if "grade" in sheet:
+        columns["grade"] = cells.grades(sheet)
+    for name in ("school", "classroom", "group"):
+        if name in sheet:
+            columns[name] = cells.labels(sheet[name])
+    if labelled:
+        columns["window"] = cells.categorical(sheet["window"].map(lambda t: parse_term(t).name))
+    for name in _DECIDERS:
+        if name in sheet and not cells.holds_words(sheet[name]):
+            columns[name] = cells.numbers(sheet, name, yes_or_no=True)
+    order = _canonical_order([getattr(values, "codes", values) for values in columns.values()])
+    table = pd.DataFrame({name: values[order] for name, values in columns.items()}, copy=False)
+    return sheet.keep(order), table
+
+
+def _canonical_order(keys: list[np.ndarray]) -> np.ndarray:
+    """Sort by each key in turn. The first two, student and time, settle nearly every row."""
+    moment = pd.factorize(keys[1], sort=True)[0]
+    lead = keys[0].astype(np.int64) * (moment.max() + 1) + moment
+    order = np.argsort(lead, kind="stable")
+    again = ~starts(lead[order])
+    tied = np.flatnonzero(again | np.roll(again, -1))
+    order[tied] = order[tied][np.lexsort([key[order[tied]] for key in keys[::-1]])]
+    return order
+
+
+def _duplicates(table: pd.DataFrame) -> tuple[Bools, int]:
+    """Mark the repeats of a test, and count those that name another school.
+
+    Exports repeat a test for each of a student's classes, and under both schools after a move.
+    """
+    student, time = table.student.cat.codes.to_numpy(), table.time.to_numpy()
+    again = ~starts(student) & ~starts(time)
+    duplicate = np.zeros(len(table), dtype=bool)
+    if not again.any():
+        return duplicate, 0
+    tied = table[again | np.roll(again, -1)]
+    test = [name for name in ("student", "time", "score", "tier", "dose") if name in table]
+    # The fullest copy is kept, from the school that has most of the student's tests.
+    rank = tied.notna().sum(axis=1) / 100
+    if "school" in table:
+        stay = group_ids(student, table.school.cat.codes.to_numpy())
+        rank += (np.bincount(stay)[stay] * table.school.notna())[tied.index]
+    tied = tied.loc[rank.sort_values(ascending=False, kind="stable").index]
+    repeats = tied.duplicated(test)
+    duplicate[tied.index[repeats]] = True
+    if "school" not in table:
+        return duplicate, 0
+    return duplicate, int(
+        (repeats & tied.school.notna() & ~tied.duplicated([*test, "school"])).sum()
+    )

@@ -1,0 +1,99 @@
+"""Any file or DataFrame as a plain typed table."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from estimation.errors import RecordsError
+from estimation.reading import cells, files
+from estimation.reading.files import Grid, Header, Source
+from estimation.reading.layouts.body import TOTALS
+from estimation.reading.layouts.declaration import Layout, builtin_layouts, listed
+from estimation.reading.layouts.matching import Titled
+from estimation.reading.opening import some_titles
+from estimation.reading.sheet import Column, Part, Sheet
+
+_NO_TEXT = ("", "NA", "N/A", "#N/A", "n/a", "NaN", "NULL", "null")
+
+
+def read_table(
+    source: Source, label: str, text: Collection[str] = (), numbers: Collection[str] = ()
+) -> pd.DataFrame:
+    """Read every column of a CSV file, workbook or DataFrame, under its own title.
+
+    The columns `text` and `numbers` must be there, in any spelling, and take these names. Another
+    column is numbers if all of it is. The index is the row's number in the source. Empty rows and
+    repeats of the header are left out.
+    """
+    files.check_source(source, label)
+    if isinstance(source, pd.DataFrame):
+        grids = files.grids(f"the {label} table", source)
+    else:
+        grids = files.grids(Path(source).name, files.read_bytes(Path(source)))
+    wanted = list(dict.fromkeys([*text, *numbers]))
+    grid, header, found = max(
+        ((grid, *_find_header(grid, wanted)) for grid in grids),
+        key=lambda fit: (len(fit[2]), any(fit[1].titles)),
+    )
+    for name in (name for name in wanted if name not in found.values()):
+        raise RecordsError(
+            f"{grid.name}: there is no column {name!r}. The columns are: "
+            f"{some_titles(header.titles) or 'none'}. Add it, or rename the one that holds it."
+        )
+    names = {at: found.get(at, title) for at, title in enumerate(header.titles) if title}
+    for name in pd.Index(names.values())[pd.Index(names.values()).duplicated()]:
+        raise RecordsError(f"{grid.name}: two columns stand for {name!r}. Remove or rename one.")
+    body = grid.body(header, list(names))
+    columns = {name: Column.of(body[at]) for at, name in names.items()}
+    titles = {name: header.titles[at] for at, name in names.items()}
+    sheet = Sheet.of(Part(grid.name, titles, Layout()), columns, body.index.to_numpy())
+    filled, own = np.zeros((2, len(body)), dtype=bool)
+    for name, column in columns.items():
+        filled |= column.filled
+        own |= (column.values != titles[name])[column.codes]
+    sheet = sheet.keep(filled & own)
+    for name in list(columns)[:1]:
+        totals = sheet.keep(np.arange(len(sheet))[-1:])
+        cure = "Delete the row."
+        totals.reject(totals[name].where(TOTALS.fullmatch), name, "{value} starts a summary", cure)
+    typed = {}
+    for at, name in names.items():
+        labels = name in text or isinstance(body[at].dtype, pd.CategoricalDtype)
+        if name in numbers or (
+            not labels and (body[at].dtype.kind == "b" or _is_numeric(sheet[name]))
+        ):
+            typed[name] = cells.numbers(sheet, name, yes_or_no=True)
+        else:
+            typed[name] = _text(sheet[name], ("",) if name in text else _NO_TEXT)
+    return pd.DataFrame(typed, index=sheet.numbers)
+
+
+def _is_numeric(column: Column) -> bool:
+    """Very long whole numbers are IDs."""
+    if column.values.dtype.kind == "f":
+        return True
+    return cells.holds_numbers(column) and not column.where(lambda t: t[12:] and t.isdigit()).any()
+
+
+def _text(column: Column, missing: Collection[str]) -> np.ndarray:
+    texts = [np.nan if text in missing else text for text in column.texts]
+    return np.array(texts, dtype=object)[column.codes]
+
+
+def _find_header(grid: Grid, wanted: list[str]) -> tuple[Header, dict[int, str]]:
+    """Take the first row with most of the wanted titles, and that is not much shorter than any."""
+    headers = list(grid.headers()) or [Header(0, [])]
+    widest = max(sum(map(bool, header.titles)) for header in headers)
+    also = listed(builtin_layouts()["students"].columns["student"])
+    fits = []
+    for header in headers:
+        titled = Titled(grid.name, header.titles)
+        found: dict[int, str] = {}
+        for name in wanted:
+            exact = [at for at, title in enumerate(header.titles) if title == name]
+            spelled = titled.find([name, *also * (name == "student")], strict=False)
+            found |= dict.fromkeys((exact or spelled)[:1], name)
+        fits.append((header, found))
+    return max(fits, key=lambda fit: (len(fit[1]), 2 * sum(map(bool, fit[0].titles)) > widest))

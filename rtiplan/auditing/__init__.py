@@ -1,0 +1,1 @@
+"""The audit, which joins the rules found in the records to their graph."""

@@ -1,0 +1,81 @@
+"""Testing on the records what the graph of the schools' rules says must be independent."""
+
+import numpy as np
+import pandas as pd
+from pgmpy.ci_tests import GCM
+
+from causal.graph import CausalGraph, spell
+from causal.independence import check_separation
+from causal.policy import Reads, unroll
+from estimation.arrays import Bools, Floats, Ints, group_means
+from estimation.placements.rules import Fit, Rule
+from estimation.placements.seating import Seating
+
+_WORDS = {
+    "dose 3": "placement",
+    "score 3": "latest score",
+    "score 2": "earlier score",
+    "score 1": "score before that",
+    "dose 2": "earlier placement",
+    "rating 3": "rating",
+    "lottery 3": "draw",
+}
+_COLUMNS = ["left", "right", "given", "placements", "z", "p_value"]
+_FEWEST, _MOST, _BINS = 30, 200_000, 8
+
+
+def check_independences(
+    seating: Seating, fit: Fit, reads: frozenset[Reads], recorded: dict[str, Floats]
+) -> pd.DataFrame:
+    """Test each implication about a placement, pooled over schools and windows.
+
+    The test is Shah and Peters's (2020) generalised covariance measure. It compares what the rule
+    leaves unexplained of a placement with what the rule's inputs leave of the other variable.
+    """
+    values = {
+        "dose 3": fit.exception * np.where(seating.seated, 1.0, -1.0),
+        "score 3": seating.score,
+        "score 2": seating.earlier(1),
+        "score 1": seating.earlier(2),
+        "dose 2": np.where(seating.first, np.nan, seating.was_seated),
+        **{f"{name} 3": column for name, column in recorded.items()},
+    }
+    policy = unroll(reads - {Reads.PROFICIENCY}, tests=4).graph
+    graph = CausalGraph([*policy.edges, ("proficiency 3", "rating 3")], nodes=["lottery 3"])
+    inputs = list(graph.dag.pred["dose 3"])
+    claims = [("dose 3", node, inputs) for node in values if node not in ("dose 3", *inputs)]
+    claims += [("lottery 3", "score 3", [])] * ("lottery" in recorded)
+    results = []
+    for left, right, given in claims:
+        controls = [node for node in given if node in values]
+        rows = seating.decided & (fit.rule != Rule.KEPT) & ~np.isnan(values[left] + values[right])
+        if rows.sum() >= _FEWEST and check_separation(graph, left, right, given):
+            columns = [values[node] for node in (left, right, *controls)]
+            steps = fit.basis - fit.cut if given else None
+            words = _WORDS[left], _WORDS[right], spell(_WORDS[node] for node in controls)
+            results.append((*words, rows.sum(), *_test(columns, steps, fit.pool, rows)))
+    table = pd.DataFrame(results, columns=_COLUMNS)
+    return table.assign(holds=table.p_value * len(table) > 0.05)
+
+
+def _test(
+    columns: list[Floats], distance: Floats | None, pool: Ints, among: Bools
+) -> tuple[float, float]:
+    """Return z and p for the first two columns, given the rest and the distance from the cut."""
+    rows = np.flatnonzero(among)
+    rows = np.random.default_rng(0).choice(rows, min(len(rows), _MOST), replace=False)
+    left, *others = (column[rows] for column in columns)
+    others += [np.isnan(column) for column in others[1:]]
+    if distance is not None:
+        for side in (distance[rows] <= 0, distance[rows] > 0):
+            if side.any():
+                edges = np.quantile(distance[rows][side], np.arange(1, _BINS + 1) / _BINS)
+                others += [side & (distance[rows] <= edge) for edge in edges]
+    others = [np.nan_to_num(column.astype(float)) for column in others]
+    others = [column - group_means(column, pool[rows])[pool[rows]] for column in others]
+    if not (np.ptp(left) and np.ptp(others[0])):
+        return 0.0, 1.0  # the rule leaves nothing to explain
+    data = pd.DataFrame(np.column_stack([left, *others])).rename(columns=str)
+    test = GCM(data)
+    test("0", "1", list(data.columns[2:]), significance_level=0.05)
+    return float(test.statistic_), float(test.p_value_)

@@ -1,0 +1,193 @@
+"""How the seats were really given out, and what that means for identifying the effect."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv
+
+from causal.verdict import Verdict
+from estimation.arrays import Floats, Ints, group_ids, starts
+from estimation.placements.cuts import Cuts, find_cuts, left_to_ties
+from estimation.placements.reviews import explained_moves
+from estimation.placements.rules import Fit, Rule, seat_limits
+from estimation.records import Records, check_records
+from rtiplan.auditing.verdict import RULES, judge, reads_of
+
+_RULE_NAMES = [*(name for name, *_ in RULES.values()), "seat limit"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
+    """`schools` has a row for each school, and `cuts` one for each school, grade and window.
+
+    `placements` has a row for each student and window, and `moves` one for each change of support
+    that no screening explains. docs/audit.md lists the columns.
+    """
+
+    schools: pd.DataFrame
+    cuts: pd.DataFrame
+    placements: pd.DataFrame
+    moves: pd.DataFrame
+    verdict: Verdict
+    exception_interval: tuple[float, float]  # 95%
+    _test_independences: Callable[[], pd.DataFrame]
+
+    @property
+    def exceptions(self) -> pd.DataFrame:
+        """The placements that disagree with the rule."""
+        return self.placements[self.placements.exception].drop(columns="exception")
+
+    @property
+    def exception_rate(self) -> float:
+        """The share of all placements that disagree with the rule; NaN if there are none."""
+        return float(self.placements.exception.mean())
+
+    @cached_property
+    def independences(self) -> pd.DataFrame:
+        """A test of each independence that the rules imply. It is run when first asked for."""
+        return self._test_independences()
+
+    def __repr__(self) -> str:
+        return f"{self.verdict}\n\n{self.schools.round(3).to_string(index=False)}"
+
+
+def audit(records: Records) -> Audit:
+    """Find each school's rule and its exceptions, and judge the backdoors of that policy."""
+    check_records(records)
+    return audit_given_cuts(records, find_cuts(records))
+
+
+def audit_given_cuts(records: Records, cuts: Cuts) -> Audit:
+    """Audit the records, for a caller that has found the cuts already."""
+    fit = cuts.recorded_fit
+    columns = ["student", "school", "grade", "window", "time", "score"]
+    rows, decided = np.flatnonzero(records.screened), cuts.decided
+    placements = records.table[columns].take(rows[decided]).reset_index(drop=True)
+    limit = _seat_limits(records, cuts, fit)
+    on_scores = fit.rule < Rule.RATING
+    codes = np.where((limit > 0) & (fit.rule == Rule.CUT), len(RULES), fit.rule)
+    placements = placements.assign(
+        seated=cuts.seated[decided],
+        rule=pd.Categorical.from_codes(codes[decided], _RULE_NAMES),
+        cut=np.where(on_scores, fit.cut, np.nan)[decided],
+        distance=np.where(on_scores, fit.basis - fit.cut, np.nan)[decided],
+        exception=fit.exception[decided],
+        tied=fit.tied[decided],
+        carried=cuts.carried[decided],
+    )
+    by_window = _by_window(placements, cuts, fit, limit)
+    schools = _by_school(records, by_window)
+    schools["lower"], schools["upper"] = map(pd.Series, _intervals(cuts, fit, cuts.seating.school))
+    monitored, others = explained_moves(records, cuts.seating)
+    moved = cuts.seating.moved & ~(monitored | others)
+    schools["other_moves"] = np.bincount(records.column("school")[moved], minlength=len(schools))
+    by_ties = np.isin(schools.index, np.flatnonzero(left_to_ties(cuts.seating, fit)))
+    schools["accounted_for"] = (schools.exceptions + schools.other_moves == 0) & ~by_ties
+    for table in (by_window, schools):
+        table["school"] = table.school.astype(str)
+    moves = records.table.loc[moved, [*columns[:3], "time", "score", "tier"]]
+    tests = partial(_independences, cuts)
+    verdict = judge(records, cuts, fit, schools, bool(monitored.any()))
+    (lower,), (upper,) = _intervals(cuts, fit, np.zeros_like(cuts.seating.school))
+    tables = schools, by_window, placements, moves.reset_index(drop=True)
+    return Audit(*tables, verdict, (float(lower), float(upper)), tests)
+
+
+def _independences(cuts: Cuts) -> pd.DataFrame:
+    from rtiplan.auditing.independences import check_independences  # pgmpy is slow to import
+
+    fit = cuts.recorded_fit
+    return check_independences(cuts.seating, fit, reads_of(cuts, fit), cuts.recorded)
+
+
+def _seat_limits(records: Records, cuts: Cuts, fit: Fit) -> Floats:
+    """Return the limit on seats in each row's pool, where one binds."""
+    rows, pools = np.flatnonzero(cuts.decided & ~cuts.carried), fit.pool.max(initial=0) + 1
+    example, limit = np.full(pools, -1), np.full(pools, np.nan)
+    example[fit.pool[rows]] = rows
+    example = example[used := example >= 0]
+    if used.any():
+        seats = np.bincount(fit.pool[rows], cuts.seated[rows], pools)[used].astype(np.int64)
+        at = np.flatnonzero(records.screened)[example]
+        grade = group_ids(*(records.column(name)[at] for name in ("school", "grade")))
+        series = [grade, cuts.seating.window[example]]
+        site = cuts.seating.site[example]
+        if (in_rooms := np.bincount(site)[site] > 1).any():
+            series.append(group_ids(grade, np.where(in_rooms, records.column("classroom")[at], -1)))
+        limit[used] = np.where(seat_limits(seats, *series), seats, np.nan)
+    return limit[fit.pool]
+
+
+def _by_window(placements: pd.DataFrame, cuts: Cuts, fit: Fit, limit: Floats) -> pd.DataFrame:
+    leaving = (fit.rule == Rule.TWO_CUTS) & cuts.seating.was_seated
+    table = placements.assign(
+        cut=placements.cut.mask(leaving[cuts.decided]),
+        second_cut=np.where(leaving | (fit.rule >= Rule.RATING), fit.cut, np.nan)[cuts.decided],
+        seat_limit=limit[cuts.decided],
+        code=placements.rule.cat.codes,
+    ).groupby(cuts.seating.site[cuts.decided])
+    table = table.agg(
+        **{name: (name, "first") for name in ("school", "grade", "window")},
+        time=("time", "median"),
+        rule=("code", "max"),
+        cut=("cut", "median"),
+        second_cut=("second_cut", "mean"),
+        seat_limit=("seat_limit", "max"),
+        carried=("carried", "any"),
+        placements=("seated", "size"),
+        seated=("seated", "sum"),
+        tied=("tied", "sum"),
+        exceptions=("exception", "sum"),
+    )
+    table["rule"] = np.array(_RULE_NAMES)[table.rule.to_numpy(dtype=np.int64)]
+    table["exception_rate"] = table.exceptions / table.placements
+    lower, upper = _intervals(cuts, fit, cuts.seating.site)
+    table = table.assign(lower=lower[table.index], upper=upper[table.index])
+    return table.sort_values(["school", "grade", "window"], ignore_index=True)
+
+
+def _by_school(records: Records, by_window: pd.DataFrame) -> pd.DataFrame:
+    windows = by_window.sort_values("window").groupby("school", observed=False)
+    schools = windows[["placements", "seated", "exceptions"]].sum()
+    school, student = records.column("school"), records.column("student")
+    visits = starts(school) | starts(student)
+    pairs = np.unique(student[visits] * len(schools) + school[visits])
+    # Kept placements are the work of the rule that made them.
+    active = by_window[~by_window.carried & (by_window.seated > 0)]
+    seats = (
+        active.groupby(["school", "rule"], observed=True).seated.sum().sort_values(kind="stable")
+    )
+    front = {
+        "students": np.bincount(pairs % len(schools), minlength=len(schools)),
+        "rule": seats.reset_index().groupby("school", observed=False).rule.last().fillna("none"),
+        "cut": windows.cut.last(),
+        "seat_limit": windows.seat_limit.last(),
+    }
+    schools = pd.DataFrame(front, index=schools.index).join(schools)
+    schools["exception_rate"] = schools.exceptions / schools.placements
+    return schools.reset_index()
+
+
+def _intervals(cuts: Cuts, fit: Fit, group: Ints) -> tuple[Floats, Floats]:
+    """Return the 95% interval of each group's exception rate; NaN if it has no placement.
+
+    It is Clopper and Pearson's, with the counts divided by the design effect of students who are
+    exceptions again and again, as Korn and Graubard (1998) propose.
+    """
+    student, exception, decided = cuts.seating.student, fit.exception, cuts.decided
+    opens = starts(student) | starts(group)
+    cluster, owner = np.cumsum(opens) - 1, group[opens]
+    hits, size = np.bincount(group, exception), np.bincount(group, decided)
+    rate = hits / np.maximum(size, 1)
+    excess = np.bincount(cluster, exception) - rate[owner] * np.bincount(cluster, decided)
+    inflation = np.maximum(np.bincount(owner, excess**2) / np.maximum(hits * (1 - rate), 1e-9), 1)
+    # A cut that is fitted among exceptions passes about one of them for the rule.
+    example = np.flatnonzero(exception)[np.unique(fit.pool[exception], return_index=True)[1]]
+    hidden = np.bincount(group[example], minlength=len(size))
+    least, most, total = hits / inflation, (hits + hidden) / inflation, size / inflation
+    lower = np.where(least > 0, betaincinv(least, total - least + 1, 0.025), 0)
+    upper = np.where(most < total, betaincinv(most + 1, total - most, 0.975), 1)
+    return np.where(size > 0, lower, np.nan), np.where(size > 0, upper, np.nan)

@@ -1,0 +1,175 @@
+"""The policies that a planner or a learned agent has to beat."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from causal.policy import Reads
+from estimation.arrays import Floats
+from estimation.model.simulation import CutScore, cut_in_sds
+from rtiplan.classroom import ClassroomEnv, Observation, Scenario
+from rtiplan.classroom.scenario import TIER3_PRIORITY, tiers_of
+from rtiplan.progress_rules import GoalLine, Progress, four_point_rule, trend_line_rule
+
+_TIER3_SHARE = 0.05
+
+
+class Policy(Protocol):
+    """Chooses an action. `reads` declares what it looks at, from which its graph follows."""
+
+    @property
+    def reads(self) -> frozenset[Reads]: ...
+
+    def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class NoSupportPolicy:
+    """Seats nobody."""
+
+    reads: ClassVar[frozenset[Reads]] = frozenset()
+
+    def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
+        return np.zeros(classroom.n_students, dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class RandomPolicy:
+    """Fills the seats by lot at each decision, or with `once` fills Tier 2 for the whole year."""
+
+    once: bool = False
+
+    @property
+    def reads(self) -> frozenset[Reads]:
+        return frozenset({Reads.LOTTERY, Reads.PLACEMENT} if self.once else {Reads.LOTTERY})
+
+    def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
+        lot = classroom.dice().random(classroom.n_students)
+        if self.once and observation["step"]:
+            return _action(tiers_of(observation)[0], lot)
+        return _action(2 if self.once else 3, lot)
+
+
+@dataclass(frozen=True)
+class CutScorePolicy:
+    """Seats those below a cut that catches `share` of students without support, lowest first.
+
+    Those below the cut of `tier3_share` have Tier 3, where there is one. A student with no new
+    score goes by their latest, against the cut of its time.
+    """
+
+    share: float = CutScore.share
+    tier3_share: float = _TIER3_SHARE
+    reads: ClassVar[frozenset[Reads]] = frozenset({Reads.SCORE})
+
+    def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
+        return _by_cuts(_standing(observation, classroom.scenario), self.share, self.tier3_share)
+
+
+@dataclass(frozen=True)
+class OverridePolicy:
+    """The cut score, except that a teacher decides with probability `override`.
+
+    The teacher sees the error-free score plus `teacher_noise` SDs of proficiency. This is the one
+    policy that reads the truth, so records kept under it do not identify the effect.
+    """
+
+    share: float = CutScore.share
+    override: float = 0.5
+    teacher_noise: float = 0.0
+    tier3_share: float = _TIER3_SHARE
+
+    @property
+    def _rule(self) -> CutScore:
+        return CutScore(self.share, self.override, self.teacher_noise)
+
+    @property
+    def reads(self) -> frozenset[Reads]:
+        return frozenset(map(Reads, self._rule.reads))
+
+    def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
+        scenario = classroom.scenario
+        standing = _standing(observation, scenario)
+        if self.override:
+            view = self._rule.teachers_view(classroom.hidden_states(self), classroom.dice())
+            judged = _in_sds(view, observation["step"], scenario)
+            standing = np.where(np.isnan(view), standing, judged)
+        return _by_cuts(standing, self.share, self.tier3_share)
+
+
+@dataclass(frozen=True)
+class LowestFirstPolicy:
+    """Fills every seat, Tier 3's first, with the students whose latest scores are lowest."""
+
+    reads: ClassVar[frozenset[Reads]] = frozenset({Reads.SCORE, Reads.CLASSMATES})
+
+    def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
+        return _action(3, np.nan_to_num(_standing(observation, classroom.scenario)))
+
+
+@dataclass(frozen=True)
+class _GoalLinePolicy:
+    share: float = CutScore.share
+    reads: ClassVar[frozenset[Reads]] = frozenset({Reads.HISTORY, Reads.MONITORING})
+    _rule: ClassVar[Callable[[Floats, Floats, GoalLine], Progress]]
+
+    def act(self, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
+        scenario, step = classroom.scenario, int(observation["step"])
+        standing, times = _standing(observation, scenario), scenario.schedule
+        scores = np.where(observation["observed"], observation["scores"], np.nan)
+        tiers = np.vstack([np.ones(scenario.n_students, int), tiers_of(observation)[:step]])
+        wanted = np.where(tiers[-1] > 1, tiers[-1], 1 + (standing < cut_in_sds(self.share)))
+        for student in np.flatnonzero(tiers[-1] > 1):
+            moved = np.flatnonzero(tiers[:, student] != tiers[-1, student])[-1]
+            before = np.flatnonzero(observation["observed"][: moved + 1, student])
+            if len(before):
+                baseline = scores[before[-1], student]
+                goal = GoalLine(times[before[-1]], baseline, times[-1], scenario.benchmark)
+                progress = type(self)._rule(times, scores[:, student], goal)
+                wanted[student] += (progress == Progress.BELOW) - (progress == Progress.ABOVE)
+        # Nobody loses a seat to a newcomer.
+        return _action(np.minimum(wanted, 3), standing, -tiers[-1])
+
+
+class FourPointPolicy(_GoalLinePolicy):
+    """Students enter by the cut, and move by the four-point rule.
+
+    The goal line runs from the score before a student's present tier to the benchmark. Four
+    scores in a row above it move the student down a tier, and four below it up, if there is room.
+    """
+
+    _rule = four_point_rule
+
+
+class TrendLinePolicy(_GoalLinePolicy):
+    """As `FourPointPolicy`, by whether the trend of six or more scores is steeper than the goal."""
+
+    _rule = trend_line_rule
+
+
+def _in_sds(score: Floats, test: np.ndarray, scenario: Scenario) -> Floats:
+    mean, std = scenario.score_norms
+    return (scenario.model.scale.to_scaled(score) - mean[test]) / std[test]
+
+
+def _standing(observation: Observation, scenario: Scenario) -> Floats:
+    """Return each student's latest score in SDs from that test's mean, or NaN if there is none."""
+    observed, student = observation["observed"], np.arange(scenario.n_students)
+    test = len(observed) - 1 - observed[::-1].argmax(axis=0)
+    standing = _in_sds(observation["scores"][test, student], test, scenario)
+    return np.where(observed[test, student], standing, np.nan)
+
+
+def _by_cuts(standing: Floats, share: float, tier3_share: float) -> np.ndarray:
+    higher = np.where(standing < cut_in_sds(tier3_share), 3, 2)
+    return _action(np.where(standing < cut_in_sds(share), higher, 1), standing)
+
+
+def _action(tier: int | np.ndarray, *keys: np.ndarray) -> np.ndarray:
+    """Ask for these tiers, and queue for each by the keys: lowest first, the last key deciding."""
+    order = np.lexsort(keys)
+    behind = np.empty(len(order))
+    behind[order] = np.arange(len(order)) / len(order)
+    return ((tier - 1 - behind) * TIER3_PRIORITY).astype(np.float32)

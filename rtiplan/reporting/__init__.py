@@ -1,0 +1,1 @@
+"""Words, tables, pages and files for people to read."""

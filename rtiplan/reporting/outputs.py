@@ -1,0 +1,140 @@
+"""Writing an analysis as report.html, roster.csv, result.json and fit.npz."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from estimation.clock import SCHOOL_YEAR
+from estimation.model.growth import GrowthModel
+from rtiplan import __version__
+from rtiplan.analysis import Analysis, growth_is_known
+from rtiplan.files import Location, csv_text, write_files
+from rtiplan.reporting.evidence import Evidence, gather_evidence
+from rtiplan.reporting.findings import findings
+from rtiplan.reporting.report import render_report
+from rtiplan.rosters.allocation import effect_is_known
+from rtiplan.saving import fit_bytes
+
+FILES = ("report.html", "roster.csv", "result.json", "fit.npz")
+_FORECASTS = ["forecast", "chance", "shortfall"]
+
+
+def write_outputs(analysis: Analysis, folder: Location) -> None:
+    """Write the files. Earlier ones are replaced only once all are complete, and no input is."""
+    inputs = [source.path for source in analysis.records.inputs if source.path]
+    write_files(folder, output_files(analysis), inputs)
+
+
+def output_files(
+    analysis: Analysis,
+    settings: Mapping[str, Any] | None = None,
+    progress: Callable[[str], None] = lambda step: None,
+) -> dict[str, str | bytes]:
+    """Return each file's content. `settings` adds options that the analysis does not remember."""
+    evidence = gather_evidence(analysis, progress)
+    progress("Writing the report...")
+    result = _result(analysis, settings or {}) | _evidence(evidence)
+    contents = (
+        render_report(analysis, evidence),
+        roster_csv(analysis.plan.roster, analysis.model),
+        json.dumps(result, indent=2, allow_nan=False, default=float) + "\n",
+        fit_bytes(analysis.effect or analysis.model),
+    )
+    return dict(zip(FILES, contents, strict=True))
+
+
+def roster_csv(roster: pd.DataFrame, model: GrowthModel) -> str:
+    """Return roster.csv, in order of school and priority."""
+    roster = roster.sort_values(["school", "priority"])
+    # What the records cannot show stays empty, so that nobody reads a default as a forecast.
+    grows = growth_is_known(model, roster.grade.unique())
+    if not grows:
+        roster[_FORECASTS] = None
+    if not (grows and effect_is_known(model)):
+        roster[["gain", *(f"{name}_with_seat" for name in _FORECASTS)]] = None
+    decimals = dict.fromkeys(roster.select_dtypes(float), 3) | {"weeks_since_test": 1}
+    return csv_text(roster.round(decimals | {"latest_score": 6}))
+
+
+def _result(analysis: Analysis, settings: Mapping[str, Any]) -> dict[str, Any]:
+    records, verdict, model = analysis.records, analysis.audit.verdict, analysis.model
+    parameters = ("obs_mean", "obs_std", "obs_rel", "slope_mu", "slope_std", "slope_corr")
+    set_aside = records.set_aside.groupby(["file", "reason"]).row.agg(list)
+    result = {
+        "version": __version__,
+        "seed": analysis.seed,
+        "settings": {
+            "seats": _plain(analysis.seats),
+            "benchmark": _plain(analysis.benchmark),
+            "year-end": analysis.year_end and str(analysis.year_end),
+            "measure": records.measure,
+            "year-start-month": records.clock.year_start_month,
+            "seed": analysis.seed,
+            **settings,
+        },
+        "inputs": [
+            {name: getattr(source, name) for name in ("role", "name", "sha256", "layout")}
+            for source in records.inputs
+        ],
+        "effect": _effect(analysis),
+        "verdict": {
+            "identified": verdict.identified,
+            "summary": verdict.summary,
+            "explanation": verdict.explanation,
+            "open_path": verdict.open_path,
+        },
+        "schools": _rows(analysis.audit.schools),
+        "model": {name: getattr(model, name) for name in (*parameters, "var_innov", "treat_eff")},
+        "plan": {
+            "seats": _plain(analysis.seats),
+            "benchmark": _plain(analysis.benchmark),
+            "schedule": [
+                records.clock.spell(time) if records.clock.origin else time
+                for time in analysis.plan.schedule
+            ],
+            "students": len(analysis.plan.roster),
+            "seated": int((analysis.plan.roster.tier == 2).sum()),
+        },
+        "records": {
+            "scores_used": int(records.table.score.count()),
+            "students": int(records.history.first.sum()),
+            "set_aside": _rows(set_aside.reset_index(name="rows")),
+        },
+        "notes": findings(analysis).notes,
+    }
+    if analysis.true_effect is not None:
+        result["truth"] = {"effect": analysis.true_effect}
+    return result
+
+
+def _effect(analysis: Analysis) -> dict[str, Any]:
+    effect = analysis.effect
+    if effect is None:
+        return {"mean": None, "lower": None, "upper": None, "reason": analysis.no_effect_reason}
+    lower, upper = effect.interval(0.95)
+    return {
+        "mean": effect.mean,
+        "lower": lower,
+        "upper": upper,
+        "unit": "score points per year in Tier 2",
+        "per_school_year": effect.mean * SCHOOL_YEAR,
+        "probability_positive": effect.probability_positive,
+        "route": effect.route,
+    }
+
+
+def _evidence(evidence: Evidence) -> dict[str, Any]:
+    tables = {name: _rows(part.table) for name, part in evidence.parts.items()}
+    return {**tables, **dict.fromkeys(evidence.missing), "not_computed": evidence.missing}
+
+
+def _rows(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return json.loads(table.to_json(orient="records"))
+
+
+def _plain(setting: float | Mapping[str, float]) -> float | dict[str, float]:
+    if isinstance(setting, Mapping):
+        return {str(label): value for label, value in setting.items()}
+    return setting

@@ -1,0 +1,175 @@
+"""One student's progress: scores, goal line, and forecasts with and without support."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Floats, Ints, ends, group_rows
+from estimation.clock import Clock
+from estimation.errors import RtiplanError
+from estimation.model.growth import GrowthModel
+from estimation.records import History, Records
+from rtiplan.analysis import growth_is_known, schedule_to
+from rtiplan.progress_rules import GoalLine, Progress, four_point_rule, trend_line_rule
+from rtiplan.rosters.cautions import OTHER_SCALE
+from rtiplan.rosters.planner import Benchmark, Moment, latest_test, plan
+
+MAX_STUDENTS = 10_000
+_STEPS = 12
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StudentProgress:
+    """`tests` has a row for each of the student's tests, and `tier` is the latest on record.
+
+    Each forecast is a table of `time`, `mean`, the 80% range `lower` to `upper`, and the `chance`
+    of being at the benchmark. It is None where the records cannot support it.
+    """
+
+    student: str
+    school: str
+    grade: str
+    tier: int
+    tests: pd.DataFrame
+    benchmark: float
+    schedule: tuple[float, float]  # the decision, and the year's end
+    goal: GoalLine | None  # None without a score this year
+    without_support: pd.DataFrame | None
+    with_support: pd.DataFrame | None
+    model: GrowthModel
+    clock: Clock
+    measure: str | None
+    model_fits: bool  # False if the scores look like another test's than the model's
+
+    @property
+    def supported(self) -> bool:
+        """Whether `probability` supposes that the student's support goes on."""
+        return self.tier > 1 and self.with_support is not None
+
+    @property
+    def probability(self) -> float | None:
+        """The chance that progress is adequate: that, as placed, the benchmark is reached."""
+        forecast = self.with_support if self.supported else self.without_support
+        return None if forecast is None else float(forecast.chance.iloc[-1])
+
+    @property
+    def monitored(self) -> tuple[Floats, Floats]:
+        """The times and scores after the start of the goal line."""
+        start = self.goal.start_time if self.goal else np.inf
+        tests = self.tests[self.tests.time > start].dropna(subset="score")
+        return tests.time.to_numpy(), tests.score.to_numpy()
+
+    @property
+    def four_point(self) -> Progress:
+        """The four-point rule's verdict."""
+        return four_point_rule(*self.monitored, self.goal) if self.goal else Progress.TOO_FEW
+
+    @property
+    def trend_line(self) -> Progress:
+        """The trend-line rule's verdict."""
+        return trend_line_rule(*self.monitored, self.goal) if self.goal else Progress.TOO_FEW
+
+
+def student_progress(
+    model: GrowthModel,
+    records: Records,
+    benchmark: Benchmark,
+    students: Sequence[str] | None = None,
+    year_end: Moment | None = None,
+) -> list[StudentProgress]:
+    """Return the progress of these students, or of all who are in the latest school year."""
+    seating = plan(model, records, 0, benchmark, schedule_to(records, year_end))
+    roster = seating.roster.set_index("student")
+    names = list(roster.index) if students is None else _known(students, roster.index, records)
+    if len(names) > MAX_STUDENTS:
+        raise RtiplanError(
+            f"That is {len(names):,} students, and the limit is {MAX_STUDENTS:,} at a time. "
+            "Name those that you need."
+        )
+    decision, end = seating.schedule[0], seating.schedule[-1]
+    now, year = latest_test(records)
+    table = records.table.assign(tier=_tiers_so_far(records))
+    rows = table.student.isin(names).to_numpy() & (records.history.first | (table.time <= now))
+    table, history = table[rows], records.history.only(rows.to_numpy())
+    table = table.assign(screening=table.window >= 0, this_year=table.year >= year)
+    last = table.time.to_numpy()[ends(history.first)]
+    targets = roster.benchmark[table.student[history.first].astype(str)].to_numpy()
+    times = np.linspace(decision, end, _STEPS + 1)
+    paths = [_paths(model, history, last, times, targets, seated) for seated in (False, True)]
+
+    effect_is_estimated = bool(model.treat_eff or model.treat_std)
+    grows = {grade: growth_is_known(model, [grade]) for grade in roster.grade.unique()}
+    model_fits = not any(OTHER_SCALE in note for note in seating.notes)
+    found = {}
+    owners = group_rows(np.cumsum(history.first))
+    for own, without, supported in zip(owners, *paths, strict=True):
+        tests = table.iloc[own]
+        name, latest = str(tests.student.iloc[0]), tests.iloc[-1]
+        target, this_year = float(roster.benchmark[name]), tests[tests.this_year]
+        placed = this_year.tier[this_year.tier > 0]
+        forecasts = grows.get(str(latest.grade), False) and tests.score.notna().any()
+        found[name] = StudentProgress(
+            student=name,
+            school=str(latest.school),
+            grade=str(latest.grade),
+            tier=int(placed.iloc[-1]) if len(placed) else 0,
+            tests=tests[["time", "score", "tier", "screening", "this_year"]],
+            benchmark=target,
+            schedule=(decision, end),
+            goal=_goal_line(this_year, target, end),
+            without_support=without if forecasts else None,
+            with_support=supported if forecasts and effect_is_estimated else None,
+            model=model,
+            clock=records.clock,
+            measure=records.measure,
+            model_fits=model_fits,
+        )
+    return [found[name] for name in names]
+
+
+def _tiers_so_far(records: Records) -> Ints:
+    """Return each row's tier, with support that has begun since on a student's last row."""
+    tier, last = records.column("tier").copy(), ends(records.history.first)
+    if (new := records.newly_placed) is not None:
+        tier[last] = np.where(new > 0, new, tier[last])
+    return tier
+
+
+def _paths(
+    model: GrowthModel, history: History, last: Floats, times: Floats, targets: Floats, seated: bool
+) -> list[pd.DataFrame]:
+    """Forecast each student, last tested at `last`, with or without a seat from the first time."""
+    steps = []
+    for time in times:
+        ahead = model.project(history, np.maximum(time - last, 0), seated * (time - times[0]))
+        ranges = ahead.quantile(0.1), ahead.quantile(0.9), ahead.chance_of(targets)
+        steps.append(np.column_stack([np.full(len(last), time), ahead.mean(), *ranges]))
+    columns = ["time", "mean", "lower", "upper", "chance"]
+    return [pd.DataFrame(values, columns=columns) for values in np.stack(steps, axis=1)]
+
+
+def _known(students: Sequence[str], current: pd.Index, records: Records) -> list[str]:
+    names = [str(name).strip() for name in ([students] if isinstance(students, str) else students)]
+    if not names:
+        raise RtiplanError("Name at least one student.")
+    for place, name in enumerate(names, 1):
+        which = "That student" if len(names) == 1 else f"Student number {place} of those asked for"
+        if name not in records.table.student.cat.categories:
+            raise RtiplanError(f"{which} is not in the records. An ID is text: 007 is not 7.")
+        if name not in current:
+            raise RtiplanError(f"{which} has no test in the latest school year.")
+    return list(dict.fromkeys(names))
+
+
+def _goal_line(tests: pd.DataFrame, benchmark: float, end: float) -> GoalLine | None:
+    """Start from the score that led to the present support, or else from the year's first."""
+    scored = tests.dropna(subset="score")
+    if scored.empty:
+        return None
+    before_latest = scored.tier.to_numpy()[:-1]
+    run = np.cumprod(before_latest[::-1] > 1).sum()
+    start = scored.iloc[len(before_latest) - run if run else 0]
+    # A student who starts above the benchmark has only to stay there.
+    return GoalLine(start.time, min(start.score, benchmark), end, benchmark)

@@ -1,0 +1,163 @@
+"""What to know about a roster before acting on it. No note gives away a small count."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Bools, Ints, ends, group_means, latest
+from estimation.clock import WEEK
+from estimation.model.growth import GrowthModel
+from estimation.privacy import few
+from estimation.records import Records
+from rtiplan.planning.decision import Decision
+from rtiplan.planning.problem import Problem
+from rtiplan.rosters.allocation import effect_is_known, effect_is_shown
+
+_FAR, _CHANCE = 1.5, 3.0  # SDs of scores, and standard errors of their mean on top
+OTHER_SCALE = (
+    "lie far from those that the model expects. If they are of another test or scale, the "
+    "forecasts are wrong: fit the model again."
+)
+
+
+def _evidence_note(model: GrowthModel) -> str:
+    """Say what the evidence does and does not show, where the seats go by need."""
+    if effect_is_shown(model):
+        shown = "The evidence shows that Tier 2 helps, but not that Tier 3 does."
+        if effect_is_known(replace(model, treat_eff=model.tier3_eff or 0.0)):
+            shown += (
+                " Students did worse with Tier 3 than they were expected to without. Review it "
+                "before it goes on. No seat has been emptied on that evidence alone."
+            )
+    elif effect_is_known(model):
+        shown = (
+            "The evidence does not show that Tier 2 helps: students did worse with it than they "
+            "were expected to without. Review the programme before it goes on. No seat has been "
+            "emptied on that evidence alone."
+        )
+    else:
+        shown = "The evidence does not show that Tier 2 helps, and does not show that it fails."
+    return (
+        f"{shown} The seats go by need: to the students who are expected to end the year furthest "
+        "below the benchmark."
+    )
+
+
+def decision_notes(decision: Decision, roster: pd.DataFrame) -> list[str]:
+    """Say how the seats were filled, the weight of the evidence first."""
+    problem, model = decision.problem, decision.problem.outlook.model
+    notes = [_evidence_note(model)] * decision.by_need
+    action = roster.tier.to_numpy() - 1
+    if "tier_by_shortfall" in roster and (lower := roster.tier < roster.tier_by_shortfall).any():
+        notes.append(
+            "Students in need who get less support under this objective than under the default: "
+            f"{few(lower.sum())}. They are those whose tier is below their tier_by_shortfall."
+        )
+    if problem.actions == 3 and model.tier3_eff is None:
+        notes.append(
+            "The model has no effect for Tier 3, so it is taken to be the same as Tier 2's."
+        )
+    for new in range(1, problem.actions):
+        notes += _empty_seat_notes(decision, action, new, "group" in roster and new == 1)
+    return notes
+
+
+def _empty_seat_notes(decision: Decision, action: Ints, new: int, grouped: bool) -> list[str]:
+    """Say why a tier's seats, or the money for them, go unused while students could have them."""
+    problem = decision.problem
+    waiting = problem.duties.allowed[:, new] & (action < new)
+    if not any(cap.action == new for cap in problem.caps):
+        saves = new == 1 and problem.periods > 1 and waiting.any() and problem.purse
+        kept = "The budget is for the whole year: what this period leaves is kept for later ones."
+        return [kept] if saves else []
+
+    def fit(commitments: Ints) -> Bools:
+        rooms = decision.hall._replace(purse=None).rooms(commitments, action, new)
+        return waiting & np.all([room.weight <= room.left[room.cell] for room in rooms], axis=0)
+
+    now, whole_stay = fit(np.ones_like(problem.commitments)), fit(problem.commitments)
+    causes = {
+        "the budget does not pay for them, or is kept for later periods": problem.purse,
+        "they would not make a whole group": grouped,
+        "a minimum stay would outlast them, as a later period has fewer": (now > whole_stay).any(),
+        "a seat is not expected to help those who wait": (now > decision.queue.helps[:, new]).any(),
+    }
+    because = "; or ".join(cause for cause, holds in causes.items() if holds)
+    because = because or "Tier 2 does more for the students who could have them"
+    return [f"Some Tier {new + 1} seats stay empty, because {because}."] if now.any() else []
+
+
+def scale_notes(problem: Problem, roster: pd.DataFrame) -> list[str]:
+    """Notice a grade whose scores look like another test's than the one that the model knows."""
+    model, history = problem.outlook.model, problem.outlook.history
+    rows = latest(~np.isnan(history.score) | history.first)[ends(history.first)]
+    norms = model.norms(history.age[rows], history.occasions and history.occasions.take(rows))
+    distance = model.scale.to_scaled(history.score[rows]) - norms.mean
+    tested = ~np.isnan(distance)
+    grade, distance = (
+        problem.grade[tested],
+        (distance / np.hypot(norms.spread, norms.error))[tested],
+    )
+    total = np.bincount(grade, distance, problem.grade.max() + 1)
+    count = np.bincount(grade, minlength=len(total))
+    odd = (np.abs(total) > _FAR * count + _CHANCE * np.sqrt(count))[problem.grade]
+    if not odd.any():
+        return []
+    grades = f" in grade {', '.join(sorted(set(roster.grade[odd])))}" * bool(np.ptp(problem.grade))
+    return [f"The scores{grades} {OTHER_SCALE}"]
+
+
+def floor_notes(excluded_below: Bools) -> list[str]:
+    """Count those whom an exclusion keeps from the floor's guarantee."""
+    if not (count := excluded_below.sum()):
+        return []
+    return [f"Students below the floor who are excluded, and so get no seat: {few(count)}."]
+
+
+def roster_notes(
+    problem: Problem, records: Records, roster: pd.DataFrame, by_grade: bool
+) -> tuple[str, ...]:
+    """Return the cautions about the records and the settings that apply."""
+    times = problem.year.times
+    stale = ((roster.tier > 1) & (roster.weeks_since_test > 16)).sum()
+    unscored = roster.latest_score.isna().sum()
+    year = records.column("year")
+    conditions = {
+        "One benchmark serves several grades, so the lowest grade takes most of the seats. "
+        "Give each grade its own, such as --benchmark 2=90 --benchmark 3=110.": (
+            np.ptp(problem.grade) > 0 and not by_grade
+        ),
+        "Nearly every student is on the same side of the benchmark. Check that it is in the "
+        "test's own points.": not 0.01 < roster.chance.mean() < 0.99,
+        "The plan covers under four weeks, because the school year is nearly over. To plan "
+        "further ahead, give --year-end.": times[-1] - times[0] < 4 * WEEK,
+        f"Seated students with no test in 16 weeks: {few(stale)}. Check that they are still "
+        "enrolled; if not, the seat passes to the next in priority.": stale,
+        f"Students with no usable score: {few(unscored)}. They rank as average students would, so "
+        "test them before the seats are final.": unscored,
+        "The plan assigns Tier 2 only. It is no advice to end anyone's Tier 3.": (
+            problem.actions == 2 and (records.column("tier")[year == year.max()] == 3).any()
+        ),
+    }
+    return tuple(note for note, holds in conditions.items() if holds)
+
+
+def absence_notes(records: Records, current: Bools, year: int) -> tuple[str, ...]:
+    """Count the students who are not `current`, and those who may only have missed a test."""
+    if current.all():
+        return ()
+    notes = [f"Students of earlier years, who are not on the roster: {few((~current).sum())}."]
+    last_year = records.column("year") == year - 1
+    student = np.cumsum(records.history.first)[last_year] - 1
+    grade, back = records.column("grade")[last_year], current[student]
+    class_is_back = (group_means(back, grade) > 0.5)[grade]
+    if missing := len(np.unique(student[class_is_back & ~back])):
+        notes[0] += (
+            f" Of these, {few(missing)} were in a class last year that has been tested since. "
+            "If they are still enrolled, test them and plan again."
+        )
+    school = records.table.school
+    if gone := set(school[last_year].unique()) - set(school[records.table.year >= year].unique()):
+        notes.append(f"No test this year, and so no roster, for: {', '.join(sorted(gone))}.")
+    return tuple(notes)

@@ -1,0 +1,163 @@
+"""The seats that are settled before any ranking: locks, exclusions, stays and the floor."""
+
+from collections.abc import Iterable, Mapping
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Bools, Floats, Ints, ends, running_sum
+from estimation.clock import WEEK
+from estimation.errors import RtiplanError
+from estimation.reading.sheet import tidy
+from estimation.records import History
+from rtiplan.planning.problem import SLACK, Duties, Problem, SeatCap, Year
+from rtiplan.planning.seating import Hall, Room, admit
+
+SAME_SCREENING = 4 * WEEK
+"""Tests and decisions this close together count as one round."""
+
+
+class Ground(IntEnum):
+    """Why a student's tier is not the planner's to choose."""
+
+    NONE = 0
+    LOCKED = 1
+    EXCLUDED = 2
+    STAY = 3
+    FLOOR = 4
+
+
+_OWED = {
+    Ground.LOCKED: "locked",
+    Ground.STAY: "in their minimum stay",
+    Ground.FLOOR: "below the floor",
+}
+
+
+def fixed_tiers(
+    locked: Iterable[Any] | Mapping[Any, int], excluded: Iterable[Any], students: pd.Series
+) -> Ints:
+    """Return the tier that each student is fixed in all year, or 0."""
+    if isinstance(locked, pd.Series) and _holds_tiers(locked):
+        locked = locked.to_dict()
+    tiers = np.zeros(len(students), dtype=np.int64)
+    rows = _rows_of(locked, students, "locked")
+    wanted = list(locked.values()) if isinstance(locked, Mapping) else [2] * len(rows)
+    if any(tier not in (1, 2, 3) for tier in wanted):
+        raise RtiplanError("locked gives each student a tier: 1, 2 or 3.")
+    if (rows < 0).any():
+        raise RtiplanError(
+            f"Entry {(rows < 0).argmax() + 1} of locked is a student with no test this year."
+        )
+    tiers[rows] = wanted
+    rows = _rows_of(excluded, students, "excluded")
+    rows = rows[rows >= 0]
+    if both := len(set(rows[tiers[rows] > 1])):
+        raise RtiplanError(f"Students who are both locked in a seat and excluded: {both:,}.")
+    tiers[rows] = 1
+    return tiers
+
+
+def _holds_tiers(locked: pd.Series) -> bool:
+    """Tell tiers by student from a column of IDs."""
+    by_id = locked.index.name == "student" or locked.index.inferred_type == "string"
+    return by_id and pd.api.types.is_numeric_dtype(locked)
+
+
+def _rows_of(ids: Iterable[Any], students: pd.Series, name: str) -> Ints:
+    """Find students on the roster. One who is only in the records of earlier years gives -1."""
+    if isinstance(ids, str) or not isinstance(ids, Iterable):
+        raise RtiplanError(f"{name} takes a list of student IDs.")
+    if not (listed := [tidy(each) for each in ids]):
+        return np.empty(0, dtype=np.int64)
+    codes = students.cat.categories.get_indexer(listed)
+    if (codes < 0).any():
+        raise RtiplanError(
+            f"Entry {(codes < 0).argmax() + 1} of {name} is not a student in the records "
+            f"({(codes < 0).sum():,} in all). IDs are text: 007 is not 7."
+        )
+    return pd.Index(students.cat.codes).get_indexer(codes)
+
+
+def spells_so_far(history: History, latest_tier: Ints, wait: Floats) -> tuple[Ints, Floats]:
+    """Return the action that each student has had up to now, and for how many years in a row."""
+    dose = history.dose.sum(axis=1)
+    action = np.where(dose > 0, history.dose.argmax(axis=1) + 1, 0)
+    served = running_sum(dose, history.first | (action != np.roll(action, 1)))
+    last = ends(history.first)
+    # A dose that fills only part of the last gap may be of a spell that has ended.
+    going_on = (dose >= 0.9 * history.gap)[last] | (latest_tier > 1)
+    action, served = action[last] * going_on, served[last]
+    # The latest tier is only a proposal, unless it has stood since an earlier screening.
+    began = (wait > SAME_SCREENING) & (latest_tier > 1) & (latest_tier != action + 1)
+    return np.where(began, latest_tier - 1, action), served * ~began + wait
+
+
+def duties_of(
+    fixed: Ints, spells: tuple[Ints, Floats] | None, stay: float, year: Year, actions: int
+) -> tuple[Duties, Ints]:
+    """Return what locks, exclusions and stays require, and each student's `Ground`."""
+    action = held = np.zeros(len(fixed), dtype=np.int64)
+    if spells:
+        action = spells[0] * (spells[0] < actions)
+        held = year.periods_in(0, stay - spells[1]) * (action > 0)
+    ground = np.select(
+        [fixed == 1, fixed > 1, held > 0], [Ground.EXCLUDED, Ground.LOCKED, Ground.STAY]
+    )
+    action, held = np.where(fixed, fixed - 1, action), np.where(fixed, len(year.lengths), held)
+    allowed = (held[:, None] == 0) | (np.arange(actions) == action[:, None])
+    return Duties(action, held, allowed, stay), ground
+
+
+def with_floor(duties: Duties, below: Bools, score: Floats, caps: tuple[SeatCap, ...]) -> Duties:
+    """Guarantee a seat to those `below`. Where Tier 2 is full, the lowest of them need Tier 3."""
+    allowed = duties.allowed.copy()
+    allowed[below, 0] = False
+    if allowed.shape[1] == 3:
+        held, ones = (duties.held > 0) & (duties.action == 1), np.ones(len(score))
+        rooms = [
+            Room(cap.cell, ones, cap.seats[:, 0] - np.bincount(cap.cell, held))
+            for cap in caps
+            if cap.action == 1
+        ]
+        order = np.flatnonzero(below)[np.argsort(-score[below], kind="stable")]
+        allowed[np.setdiff1d(order, admit(order, rooms)), 1] = False
+    return duties._replace(allowed=allowed)
+
+
+def check_guarantees(problem: Problem, ground: Ints) -> None:
+    """Name the limit that the guaranteed seats would break, if there is one."""
+    action = problem.duties.allowed.argmax(axis=1)
+    if not action.any():
+        return
+    hall = Hall(problem.caps, problem.purse, problem.year)
+    kept = problem.commitments[np.arange(problem.size), action]
+
+    def causes(students: Bools) -> str:
+        counts = {words: (students & (ground == cause)).sum() for cause, words in _OWED.items()}
+        return ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+
+    for cap in problem.caps:
+        for period, seats in enumerate(cap.seats.T):
+            owed = hall.seats_taken(cap, action, kept, period)
+            if owed[cell := (owed - seats).argmax()] > seats[cell]:
+                raise RtiplanError(
+                    f"The limit of {seats[cell]:,.0f} in Tier {cap.action + 1} for "
+                    f"{cap.names[cell]}{f' in period {period + 1}' if period else ''} is less "
+                    f"than the {owed[cell]:,.0f} who must have a seat: "
+                    f"{causes((cap.cell == cell) & (action == cap.action) & (kept > period))}."
+                    f"{' Tier 2 is full too.' * _spilled(problem, ground, cap)}"
+                )
+    if purse := problem.purse:
+        owed = np.bincount(purse.cell, hall.cost(action, kept))
+        if owed[cell := (owed - purse.money).argmax()] > purse.money[cell] * (1 + SLACK):
+            raise RtiplanError(
+                f"The budget of {purse.money[cell]:,.2f} for {purse.names[cell]} is less than the "
+                f"{owed[cell]:,.2f} that guaranteed seats cost: {causes(purse.cell == cell)}."
+            )
+
+
+def _spilled(problem: Problem, ground: Ints, cap: SeatCap) -> bool:
+    return cap.action == 2 and not problem.duties.allowed[ground == Ground.FLOOR, 1].all()

@@ -1,0 +1,124 @@
+"""Seats and money as a district states them, turned into the solver's limits."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Floats, Ints, group_ids
+from estimation.errors import RtiplanError
+from estimation.reading.cells import grade_label
+from rtiplan.planning.problem import Purse, SeatCap
+from rtiplan.rosters.allocation import amount, tier_costs, whole_number
+
+Count = int | Sequence[int]
+SeatCounts = Count | Mapping[Any, Count]
+Money = float | Mapping[str, float]
+
+LEVELS = ("district", "school", "grade", "classroom")
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most students who may have a tier at once, in each classroom, grade, school or district.
+
+    `seats` is one number, a list with one for each period, or a mapping from labels to either. A
+    grade or a classroom is counted within its school, and its label may be `(school, label)`.
+    """
+
+    seats: SeatCounts
+    by: str = "school"
+    tier: int = 2
+
+    def __post_init__(self) -> None:
+        if self.by not in LEVELS:
+            raise RtiplanError(f"A limit is by {', '.join(LEVELS)}; not by {self.by!r}.")
+        if self.tier not in (2, 3):
+            raise RtiplanError(f"A limit is for tier 2 or 3, not {self.tier!r}.")
+
+
+def seat_cap(limit: Limit, students: pd.DataFrame, periods: int) -> SeatCap:
+    """Return a limit's seats in each of its cells and each period."""
+    if not isinstance(limit, Limit):
+        raise RtiplanError(f"limits takes a list of rtiplan.Limit, not {limit!r}.")
+
+    def by_period(value: Any, name: str) -> list[int]:
+        if isinstance(value, str) or not np.iterable(value):
+            value = [value] * periods
+        if len(counts := [whole_number(count, name) for count in value]) != periods:
+            raise RtiplanError(
+                f"A list of seats needs a number for each of the schedule's {periods} periods."
+            )
+        return counts
+
+    name = "seats" if (limit.by, limit.tier) == ("school", 2) else f"Tier {limit.tier}'s limit"
+    cell, names, seats = _by_cell(limit.seats, students, limit.by, name, by_period)
+    return SeatCap(cell, np.minimum(seats, len(cell)), int(limit.tier) - 1, names)
+
+
+def purse_of(
+    budget: Money | None, costs: Mapping[int, float] | None, students: pd.DataFrame, actions: int
+) -> Purse | None:
+    """Return the district's money, or each school's."""
+    if budget is None and costs is None:
+        return None
+    if budget is None or costs is None:
+        raise RtiplanError(
+            "A budget and costs go together. Give the money left for the year, and the cost of a "
+            "student's year in each tier."
+        )
+    prices = tier_costs(costs, actions)
+    level = "school" if isinstance(budget, Mapping | pd.Series) else "district"
+    cell, names, money = _by_cell(budget, students, level, "budget", amount)
+    return Purse(cell, money, np.array([0.0, *prices]), names)
+
+
+def by_grade(
+    setting: object, students: pd.DataFrame, name: str, check: Callable[[Any, str], float]
+) -> Floats:
+    """Give each student the setting for their grade."""
+    cell, _, values = _by_cell(setting, students, "grade", name, check)
+    return values[cell]
+
+
+def _by_cell(
+    setting: object, students: pd.DataFrame, level: str, name: str, check: Callable[[Any, str], Any]
+) -> tuple[Ints, tuple[str, ...], Floats]:
+    """Return each student's cell, and each cell's name and setting."""
+    if level == "district":
+        return (
+            np.zeros(len(students), np.int64),
+            ("the district",),
+            np.array([check(setting, name)], dtype=float),
+        )
+    if level not in students or students[level].isna().any():
+        raise RtiplanError(f"A limit by {level} needs every student's {level} in the records.")
+    cell = group_ids(students.school.array.codes, students[level].array.codes)
+    member = np.empty(cell.max() + 1, dtype=np.int64)
+    member[cell] = np.arange(len(cell))
+    labels = list(zip(*(students[each].array[member] for each in ("school", level)), strict=True))
+    if isinstance(setting, Mapping | pd.Series):
+        given = {_key(label, level): value for label, value in setting.items()}
+        values = [given.get(_key(pair, level), given.get(_key(pair[1], level))) for pair in labels]
+        if missing := {
+            pair[1] for pair, value in zip(labels, values, strict=True) if value is None
+        }:
+            raise RtiplanError(
+                f"{name} has no entry for {level} {', '.join(sorted(missing))}. Give one for each."
+            )
+        values = [check(value, name) for value in values]
+    else:
+        values = [check(setting, name)] * len(labels)
+    names = tuple(
+        f"school {school}" if level == "school" else f"{level} {label} of school {school}"
+        for school, label in labels
+    )
+    return cell, names, np.array(values, dtype=float)
+
+
+def _key(label: object, level: str) -> object:
+    if isinstance(label, tuple):
+        return _key(label[0], "school"), _key(label[-1], level)
+    return grade_label(str(label)) if level == "grade" else str(label).casefold()

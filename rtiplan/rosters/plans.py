@@ -1,0 +1,215 @@
+"""A finished plan, and the questions that it can answer."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from estimation.arrays import Floats
+from estimation.errors import RtiplanError
+from estimation.model.forecast import Forecast
+from estimation.model.growth import GrowthModel
+from rtiplan.planning.decision import Decision
+from rtiplan.planning.margins import BudgetCurves, budget_curves, seat_values, share_budget
+from rtiplan.planning.prices import coin
+from rtiplan.rosters.allocation import whole_number
+from rtiplan.rosters.objectives import Objective
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_EXTRA_SEATS = 10_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """Who gets the seats at the first decision of `schedule`.
+
+    `roster` has a row for each student; docs/planner.md lists its columns. `forecast` (without
+    a seat) and `benchmark` have the same order. `notes` says what to know before acting.
+
+    `gain` is what the plan is expected to add to the objective by the year's end, over giving no
+    seats and summed over students. No policy within the limits can expect more than `bound`.
+    """
+
+    roster: pd.DataFrame
+    schedule: tuple[float, ...]
+    forecast: Forecast
+    benchmark: Floats
+    notes: tuple[str, ...]
+    gain: float
+    bound: float
+    _decision: Decision
+    _seat_values: dict[int, Floats] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        seated, tier3 = ((self.roster.tier == tier).sum() for tier in (2, 3))
+        more = f", {tier3:,} in Tier 3" if tier3 else ""
+        return f"Plan({seated:,} of {len(self.roster):,} students in Tier 2{more})"
+
+    @property
+    def gap(self) -> float:
+        """The share of the bound by which the plan may fall short of the best possible."""
+        decision, missed = self._decision, self.bound - self.gain
+        noise = 1e-12 if decision.is_a_ranking else decision.tolerance * decision.process.unit
+        return missed / max(abs(self.bound), abs(self.gain)) if missed > noise else 0.0
+
+    @property
+    def objective(self) -> Objective:
+        return self._decision.problem.objective
+
+    @property
+    def model(self) -> GrowthModel:
+        """The model that was planned with. After a trial, it has the trial's average effect."""
+        return self._decision.problem.outlook.model
+
+    @property
+    def by_need(self) -> bool:
+        """Whether the evidence was too weak to rank by gain. If so, `gain` is no finding."""
+        return self._decision.by_need
+
+    @property
+    def cost(self) -> float | None:
+        """What the first period's seats cost, where there is a budget."""
+        if not (purse := self._decision.problem.purse):
+            return None
+        cost = self._decision.hall.cost(self.roster.tier.to_numpy() - 1, 1).sum()
+        return float(min(cost, purse.money.sum()))  # so that rounding error leaves no debt
+
+    @property
+    def waiting_list(self) -> pd.DataFrame:
+        """The students who could have a seat and have none, in each school's order."""
+        return self.roster[self.roster.waitlist > 0].sort_values(["school", "waitlist"])
+
+    @property
+    def displaced(self) -> pd.DataFrame:
+        """Those whom the default objective would place in a higher tier, neediest first."""
+        roster = self.roster
+        lower = roster.tier < roster.get("tier_by_shortfall", roster.tier)
+        return roster[lower].sort_values("shortfall", ascending=False, kind="stable")
+
+    @property
+    def prices(self) -> pd.DataFrame:
+        """What one more seat in a period, or one more unit of money, would add to the bound."""
+        decision, problem = self._decision, self._decision.problem
+        rows: list[tuple[str, int | None, int | None]] = [
+            (f"seats in {name}", cap.action + 1, period + 1)
+            for cap in problem.caps
+            for name in cap.names
+            for period in range(problem.periods)
+        ]
+        price = decision.prices.rows * decision.process.unit
+        if purse := problem.purse:
+            price[len(rows) :] /= coin(problem)
+            rows += [(f"budget of {name}", None, None) for name in purse.names]
+        table = pd.DataFrame(rows, columns=["limit", "tier", "period"])
+        return table.astype({"tier": "Int64", "period": "Int64"}).assign(price=price)
+
+    def gains(self, tiers: ArrayLike) -> Floats:
+        """Return what these tiers for the first period would add for each student, in roster order.
+
+        Booleans mean Tier 2 or none, and a Series is matched by the roster's index or students. No
+        support is assumed after the first period.
+        """
+        if isinstance(tiers, pd.Series) and len(tiers) == len(self.roster):
+            labels = self.roster.student if tiers.index.dtype.kind == "O" else self.roster.index
+            if labels.isin(tiers.index).all():
+                tiers = tiers.loc[labels]
+        problem, given = self._decision.problem, np.asarray(tiers)
+        tier = given + 1 if given.dtype == bool else given
+        if tier.shape != (problem.size,) or not np.isin(tier, range(1, problem.actions + 1)).all():
+            raise RtiplanError(
+                f"Give each student of the roster a tier from 1 to {problem.actions}."
+            )
+        return problem.gains[np.arange(problem.size), tier.astype(np.int64) - 1]
+
+    def more_seats(self, extra: int = 10) -> pd.DataFrame:
+        """Return the `gain` from `extra` more Tier 2 seats in each school, best school first.
+
+        `best_split` shares out that many seats among the schools so as to gain most.
+        """
+        values, curve = self._values_of(extra), self.seat_curve(extra)
+        seats = (self.roster.tier == 2).groupby(self._decision.problem.school).sum()
+        table = pd.DataFrame(
+            {"school": self._schools, "seats": seats.to_numpy(), "gain": values.sum(axis=1)}
+        )
+        split = curve.school.value_counts().reindex(table.school, fill_value=0).to_numpy()
+        table = table.assign(best_split=split)
+        return table.sort_values("gain", ascending=False, kind="stable", ignore_index=True)
+
+    def seat_curve(self, extra: int = 30) -> pd.DataFrame:
+        """Return the total `gain` as seats are added one by one, each in the best `school`."""
+        values = self._values_of(extra)
+        best = np.argsort(-values, axis=None, kind="stable")[: values.shape[1]]
+        return pd.DataFrame(
+            {
+                "extra_seats": np.arange(len(best)) + 1,
+                "school": self._schools[best // values.shape[1]],
+                "gain": values.ravel()[best].cumsum(),
+            }
+        )
+
+    def plot_more_seats(self, extra: int = 30) -> "Figure":
+        """Draw `seat_curve`, above the curves of seats that all go to one school."""
+        from matplotlib.ticker import MaxNLocator
+
+        from rtiplan.reporting.pages import GREY, INK, figure_of, new_axes
+
+        values, axes = self._values_of(extra), new_axes(3.4, left=0.11)
+        seats = np.arange(values.shape[1] + 1)
+        if len(values) > 1:
+            alone = np.pad(values.cumsum(axis=1), ((0, 0), (1, 0))).T
+            lines = axes.plot(seats, alone, color=GREY, linewidth=0.7, alpha=0.6)
+            lines[0].set_label("All in one school")
+        best = [0, *self.seat_curve(extra).gain]
+        axes.plot(seats, best, color=INK, linewidth=2.2, label="Each seat where it does most")
+        axes.set(xlabel="More Tier 2 seats", ylabel=f"Gain, in {self.objective.unit}")
+        axes.set(xlim=(0, seats[-1]), ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.legend(frameon=False, loc="upper left", reverse=True)
+        return figure_of(axes)
+
+    def budget_curves(self) -> pd.DataFrame:
+        """Return the corners of each student's concave `gain` from an expected `budget`."""
+        spend, gain = self._curves()
+        student, corner = np.nonzero(np.diff(spend, prepend=-1))
+        return pd.DataFrame(
+            {
+                "student": self.roster.student.to_numpy()[student],
+                "budget": spend[student, corner],
+                "gain": gain[student, corner],
+            }
+        )
+
+    def budget_shares(self) -> pd.Series:
+        """Return the money that each student can expect to be spent on them, this year."""
+        curves, purse = self._curves(), self._decision.problem.spendable
+        assert purse
+        shares = share_budget(curves, purse.cell, purse.money)
+        return pd.Series(shares, self.roster.student, name="budget")
+
+    @property
+    def _schools(self) -> np.ndarray:
+        first = np.unique(self._decision.problem.school, return_index=True)[1]
+        return self.roster.school.iloc[first].to_numpy()
+
+    def _check_evidence(self, question: str) -> None:
+        if self.by_need:
+            raise RtiplanError(f"The effect is not shown, so the plan cannot say {question}.")
+
+    def _values_of(self, extra: int) -> Floats:
+        self._check_evidence("what more seats would buy")
+        if (extra := whole_number(extra, "extra", least=1)) > MOST_EXTRA_SEATS:
+            raise RtiplanError(f"extra can be {MOST_EXTRA_SEATS:,} at most.")
+        if extra not in self._seat_values:
+            waitlist = self.roster.waitlist.to_numpy()
+            self._seat_values[extra] = seat_values(self._decision, waitlist, extra)
+        return self._seat_values[extra]
+
+    def _curves(self) -> BudgetCurves:
+        self._check_evidence("what money is worth to each student")
+        if not self._decision.problem.purse:
+            raise RtiplanError("This plan has no budget.")
+        return budget_curves(self._decision)

@@ -1,0 +1,127 @@
+"""Planning with the effect that a randomised trial found, and with who responds to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from estimation.arrays import Floats
+from estimation.errors import RtiplanError
+from estimation.model.growth import GrowthModel
+from estimation.privacy import few
+from estimation.reading.files import Source
+from rtiplan.planning.outlook import Response, item_information
+from rtiplan.rosters.allocation import SURE, amount
+
+
+class Applied(NamedTuple):
+    """A trial's findings, for the students of one roster."""
+
+    model: GrowthModel
+    response: Response
+    information: float
+    notes: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class TrialEffect:
+    """Tier 2's effect `b0 + b1 * eta` from `fit_lps`, in place of the model's own.
+
+    `years` is how long the trial's support lasted, and `points` is the score points in one unit
+    of its outcome. `logs` (student, item, response) are the planned students' mastery logs so far,
+    and a seated student adds `sections` responses in each period. No covariate bears on eta unless
+    `covariates` names it; `students` is then the table that holds it.
+    """
+
+    fit: Any
+    years: float
+    points: float
+    logs: Source | None = None
+    sections: float = 0
+    students: Source | None = None
+    covariates: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.predictor, "predict"):
+            raise RtiplanError("A trial's effect takes the result of fit_lps, or its predictor.")
+        if not (
+            amount(self.years, "The trial's years") and amount(self.points, "The trial's points")
+        ):
+            raise RtiplanError("The trial's years and points must be above zero.")
+        amount(self.sections, "sections")
+        if isinstance(self.covariates, str):
+            object.__setattr__(self, "covariates", (self.covariates,))
+        if bool(self.covariates) != (self.students is not None):
+            raise RtiplanError("Name the covariates that may bear on a seat, with their table.")
+
+    @property
+    def predictor(self) -> Any:
+        """The fit's `EffectPredictor`."""
+        return getattr(self.fit, "predictor", self.fit)
+
+    def _rate(self, model: GrowthModel, scores: Floats) -> float:
+        """Return the `treat_eff` in a unit of the outcome, at the scale's slope among scores."""
+        segment = np.searchsorted(model.scale.points[1:-1], scores[~np.isnan(scores)])
+        slope = model.scale.points_per_unit[segment if len(segment) else slice(None)].mean()
+        return self.points / self.years / slope / model.obs_slope
+
+    def converted(
+        self, model: GrowthModel, scores: Floats, draws: int | slice = slice(None)
+    ) -> GrowthModel:
+        """Return the model with the trial's effect, from all its posterior draws or from one."""
+        rate, b0, b1 = self._rate(model, scores), self.predictor.b0[draws], self.predictor.b1[draws]
+        effect, doubt, lean = rate * b0.mean(), rate * b0.std(), rate * b1.mean()
+        return replace(model, treat_eff=effect, treat_std=doubt, treat_by_eta=lean)
+
+    def applied(self, model: GrowthModel, students: np.ndarray, scores: Floats) -> Applied:
+        """Return the model with the trial's average effect, and these students' own effects."""
+        predictor, rate = self.predictor, self._rate(model, scores)
+        model, b1 = replace(self.converted(model, scores), treat_by_eta=0.0), rate * predictor.b1
+        found, strangers = self._predictions(students)
+        lift = rate * found.effect.to_numpy() - model.treat_eff
+        total = (rate * found.effect_sd.to_numpy()) ** 2
+        notes = [
+            f"The effect is the trial's, spread evenly over its length in years ({self.years:g}), "
+            f"with a unit of its outcome taken as {self.points:g} on the test's scale. The plan "
+            "assumes that it carries over to these students."
+        ]
+        if strangers:
+            notes.append(f"Students in the trial's tables but not on the roster: {few(strangers)}.")
+        if unused := found.unused.sum():
+            notes.append(
+                f"Responses left out, as cut short or not of a trial's item: {few(unused)}."
+            )
+        if not any(abs(b.mean()) > SURE * b.std() for b in (b1, predictor.b2)):
+            notes.append("The trial does not show who responds more, so the logs rank nobody.")
+            nothing = np.zeros(len(lift))
+            return Applied(model, Response(nothing, nothing, np.sqrt(total + lift**2)), 0.0, notes)
+        if self.covariates:
+            notes.append(f"As asked, these bear on who gets a seat: {', '.join(self.covariates)}.")
+        variance = (b1.mean() * found.eta_sd.to_numpy()) ** 2
+        response = Response(lift, variance, np.sqrt(np.maximum(total - variance, 0)))
+        information = self.sections * self._information(found) / (b1.mean() ** 2 or np.inf)
+        return Applied(model, response, information, notes)
+
+    def _predictions(self, students: np.ndarray) -> tuple[pd.DataFrame, int]:
+        """Return the roster's students' rows of `predict`, and how many others it has."""
+        prior = self.predictor.predict(None, pd.DataFrame({"student": ["anybody"]}), ())
+        if self.logs is None and self.students is None:
+            return prior.loc[np.zeros(len(students), dtype=int)], 0
+        found = self.predictor.predict(self.logs, self.students, self.covariates)
+        row = pd.Index(found.student).get_indexer(students)
+        if len(found) and (row < 0).all():
+            raise RtiplanError("No student of the trial's tables is on the roster. Check the IDs.")
+        return pd.concat([found, prior]).iloc[row], len(found) - (row >= 0).sum()
+
+    def _information(self, found: pd.DataFrame) -> float:
+        """Return the precision that one response adds to eta."""
+        items, spread = self.predictor.items, self.predictor.eta_sd
+        if "difficulty" in items:
+            slope = np.asarray(items.get("slope", 1.0))
+            return float(item_information(items.difficulty.to_numpy(), slope, spread).mean())
+        logged = found[found.responses > 0]
+        return float(
+            (logged.eta_sd**-2 - spread**-2).clip(0).sum() / max(logged.responses.sum(), 1)
+        )
