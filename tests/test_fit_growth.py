@@ -246,3 +246,10 @@ def test_a_fit_survives_saving(tmp_path):
     assert loaded.posterior.equals(fit.posterior)
     pd.testing.assert_frame_equal(loaded.cuts, fit.cuts)
     pd.testing.assert_frame_equal(loaded.model.windows.table, fit.model.windows.table)
+
+
+def test_several_grades_on_one_line_get_a_note():
+    scores = rp.GrowthModel().simulate(300, [0, 0.3, 0.6], rp.CutScore()).scores
+    records = rp.read_records(scores.assign(grade=2 + scores.student.astype(int) % 2))
+    assert "every grade" in rp.fit_growth(records).notes[0]
+    assert not rp.fit_growth(records, window_means=True).notes

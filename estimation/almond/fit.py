@@ -91,7 +91,7 @@ def fit_growth(
         draws,
         panel.windows,
         placements.table if placements else None,
-        notes_on(draws, panel),
+        notes_on(draws, panel, records.table.grade.nunique()),
         dims={name: (axis,) for name, axis in axes.items() if name in draws},
         coords={axis: labels[axis] for name, axis in axes.items() if name in draws},
     )

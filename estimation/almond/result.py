@@ -72,9 +72,14 @@ def in_points(named: Named, panel: Panel) -> Named:
     return out
 
 
-def notes_on(draws: Named, panel: Panel) -> tuple[str, ...]:
-    """Say where the posterior rests on the prior more than on the records."""
+def notes_on(draws: Named, panel: Panel, grades: int) -> tuple[str, ...]:
+    """Say where the posterior rests on the prior, or on the model, more than on the records."""
     notes = []
+    if grades > 1 and "window_shift" not in draws:
+        notes.append(
+            "The paper's model gives every grade one mean and one rate of growth, which can bias "
+            "the effect badly. Fit one grade, pass window_means=True, or use estimate_effect."
+        )
     if panel.uncompared:
         notes.append(f"This is a plain growth model, whose slope includes support. {UNCOMPARED}")
     if not panel.tiers[0]:
