@@ -33,6 +33,29 @@ def test_results_do_not_depend_on_the_workers(cluster):
         pd.testing.assert_frame_equal(study(workers), alone, check_exact=True)
 
 
+def sensitivity_grid(workers):
+    scores = rp.GrowthModel().simulate(400, [0, 0.3, 0.6], rp.CutScore(override=0.5)).scores
+    return rp.sensitivity(rp.read_records(scores), workers=workers).table
+
+
+def policy_evaluation(workers):
+    policies = {"cut": rp.CutScorePolicy(), "random": rp.RandomPolicy()}
+    return rp.evaluate(rp.ClassroomEnv(), policies, episodes=20, workers=workers).table
+
+
+def placebo_refits(workers):
+    students, responses, _ = rp.simulate_mastery_trial(blocks=4, class_size=20, sections=25)
+    fit = rp.fit_lps(
+        students, responses, outcome="posttest", treatment="treated", covariates=["pretest"]
+    )
+    return rp.check_placebos(fit, workers).table
+
+
+@pytest.mark.parametrize("job", [sensitivity_grid, policy_evaluation, placebo_refits])
+def test_each_kind_of_job_gives_the_same_on_a_cluster(cluster, job):
+    pd.testing.assert_frame_equal(job(cluster), job(1), check_exact=True)
+
+
 def test_a_worker_that_dies_loses_no_task(cluster, tmp_path):
     def draw(marker, task):
         if task == 5 and not marker.exists():
