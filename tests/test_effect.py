@@ -323,3 +323,9 @@ def test_whole_number_scores_give_what_exact_ones_give():
     scores = MODEL.simulate(6000, np.arange(10) / 12, rp.CutScore(0.16, 0.3, 0.2)).scores
     exact, whole = estimate(scores), estimate(scores.round({"score": 0}))
     assert whole.mean == pytest.approx(exact.mean, abs=exact.std / 2)
+
+
+def test_scores_copied_from_one_window_to_the_next_give_no_estimate():
+    scores = MODEL.simulate(60, TIMES, rp.CutScore(0.3)).scores
+    with pytest.raises((rp.NotEstimableError, rp.ConvergenceError)):
+        estimate(scores.assign(score=scores.groupby("student").score.transform("first")))

@@ -87,7 +87,9 @@ class Regression:
         columns, sides = np.concatenate([steps, LINEAR, CURVES]), [ERROR, response]
         gram, cross = within.gram[np.ix_(columns, columns)], within.gram[columns][:, sides]
         freedom = within.freedom - free
-        if freedom < _MIN_FREEDOM or gram[0, 0] <= 1e-4 * within.total[steps[0]]:
+        varying = [steps[0], ERROR]
+        explained = within.gram[varying, varying] <= 1e-4 * within.total[varying]
+        if freedom < _MIN_FREEDOM or explained.any():
             return None
         prior_variance = (_EFFECT_PRIOR * self._calibration.spread.mean()) ** 2
         stds = np.tile(misfit.term_stds(), len(CURVES) // misfit.TERMS)
