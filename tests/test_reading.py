@@ -232,3 +232,9 @@ def test_a_column_that_may_be_the_school_is_pointed_out(write):
     (note,) = rp.read_records(write(CLEAN.replace("school", "Campus"))).notes
     assert "no column named school" in note
     assert "Campus" in note
+
+
+def test_a_full_stop_makes_no_new_window():
+    scores = rp.GrowthModel().simulate(3, [0, 0.3]).scores
+    windows = ["Round 1", "Round 2", "Round 1.", "Round 2", "round 1", "Round 2."]
+    assert rp.read_records(scores.assign(window=windows)).table.window.tolist() == [0, 1] * 3

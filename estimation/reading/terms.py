@@ -30,7 +30,8 @@ class Term(NamedTuple):
 
 def parse_term(label: str) -> Term:
     """Read a term, a school year, or both together."""
-    text, school_year, lone_year = fold(label), None, None
+    label = fold(label).rstrip(". ")
+    text, school_year, lone_year = label, None, None
     for span in _SPAN.finditer(text):
         if (int(span[2]) - int(span[1])) % 100 == 1:
             school_year = int(span[1]) + 2000 * (len(span[1]) == 2)
@@ -43,7 +44,7 @@ def parse_term(label: str) -> Term:
     bare = re.sub(r"\(.*\)|benchmark|screening$|term|window", "", text).strip(" -:,./")
     seasons = (name for name, words in _SEASONS.items() if re.fullmatch(words, bare))
     # In a label such as `Weeks 10-11`, what looks like a year tells one round from the next.
-    other = text if text and _SINGLE.search(label) else fold(label)
+    other = text if text and _SINGLE.search(label) else label
     return Term(next(seasons, "" if _MONITORING.fullmatch(text) else other), school_year, lone_year)
 
 
