@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from estimation.almond import quick_effect
-from estimation.effect.estimate import CHANCE, Effect, estimate_given_cuts
+from estimation.effect.estimate import Effect, estimate_given_cuts
 from estimation.effect.simple_estimates import discontinuity, naive_comparison
 from estimation.errors import NotEstimableError, RtiplanError
+from estimation.model.growth import CHANCE
 from estimation.placements.cuts import Cuts, find_cuts
 from estimation.records import Records, check_records
 from estimation.threads import one_blas_thread

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from estimation.arrays import Floats
 from estimation.clock import SCHOOL_YEAR, WEEK
@@ -14,7 +14,7 @@ from estimation.effect.contrast import Contrast, Regression, Route
 from estimation.effect.design import build_design
 from estimation.errors import NotEstimableError, RtiplanError
 from estimation.model.calibration import Calibration, Calibrator
-from estimation.model.growth import GrowthModel
+from estimation.model.growth import CHANCE, GrowthModel
 from estimation.placements.cuts import CASELOAD, Cuts, find_cuts
 from estimation.posterior import CHAINS, Posterior
 from estimation.records import Records, check_records
@@ -24,7 +24,6 @@ MIN_SEATED = 10
 _DRAWS = 1000
 _WEAK_INSTRUMENT = 20.0
 _MAX_PASSES = 10
-CHANCE = float(ndtri(0.975))  # standard errors that chance can explain
 
 
 class Sham(NamedTuple):

@@ -15,6 +15,8 @@ from estimation.model.measurement import Norms, ScoreScale, Windows
 from estimation.model.simulation import Placement, Simulation, simulate
 from estimation.records import History, Occasions, Records
 
+CHANCE = 1.96  # standard errors that chance can explain, for the estimate and the planner alike
+
 _LIMITS = {
     "obs_std": (1e-12, math.inf, "positive"),
     "obs_rel": (1e-9, 1 - 1e-9, "between 0 and 1, and neither"),

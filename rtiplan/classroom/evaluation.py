@@ -20,8 +20,8 @@ from rtiplan.classroom.env import ClassroomEnv
 from rtiplan.classroom.policies import Policy
 from rtiplan.classroom.rollouts import check_policy, classroom_of, rollout
 from rtiplan.classroom.scenario import Scenario, tiers_of
-from rtiplan.rosters.allocation import whole_number
 from rtiplan.rosters.objectives import objective_named
+from rtiplan.values import whole_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -17,7 +17,7 @@ from rtiplan.classroom.env import ClassroomEnv
 from rtiplan.classroom.render import draw
 from rtiplan.classroom.rooms import NO_YEAR, Rooms, check_render_mode, one_room
 from rtiplan.classroom.scenario import Observation, Scenario
-from rtiplan.rosters.allocation import whole_number
+from rtiplan.values import whole_number
 
 
 class ClassroomVectorEnv(VectorEnv[Observation, np.ndarray, np.ndarray]):

@@ -11,7 +11,7 @@ from estimation.arrays import Floats, Ints, group_ids
 from estimation.errors import RtiplanError
 from estimation.reading.cells import grade_label
 from rtiplan.planning.problem import Purse, SeatCap
-from rtiplan.rosters.allocation import amount, tier_costs, whole_number
+from rtiplan.values import amount, tier_costs, whole_number
 
 Count = int | Sequence[int]
 SeatCounts = Count | Mapping[Any, Count]

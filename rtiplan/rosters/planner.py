@@ -19,13 +19,14 @@ from rtiplan.planning.groups import group_numbers, in_whole_groups
 from rtiplan.planning.outlook import Outlook, Response
 from rtiplan.planning.problem import Problem, SeatCap, Year
 from rtiplan.rosters import cautions, guarantees
-from rtiplan.rosters.allocation import amount, finite_score, goes_by_need, whole_number
+from rtiplan.rosters.allocation import goes_by_need
 from rtiplan.rosters.guarantees import SAME_SCREENING, Ground
 from rtiplan.rosters.limits import Limit, Money, SeatCounts, by_grade, purse_of, seat_cap
 from rtiplan.rosters.objectives import SHORTFALL, Objective, Utility, objective_named
 from rtiplan.rosters.plans import Plan
 from rtiplan.rosters.roster import roster_of
 from rtiplan.rosters.trial import TrialEffect
+from rtiplan.values import amount, finite_score, whole_number
 
 Moment = float | str | date
 Seats = int | Mapping[str, int]

@@ -14,8 +14,8 @@ from estimation.model.growth import GrowthModel
 from rtiplan.planning.decision import Decision
 from rtiplan.planning.margins import BudgetCurves, budget_curves, seat_values, share_budget
 from rtiplan.planning.prices import coin
-from rtiplan.rosters.allocation import whole_number
 from rtiplan.rosters.objectives import Objective
+from rtiplan.values import whole_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,11 +9,11 @@ import pandas as pd
 
 from estimation.arrays import Floats
 from estimation.errors import RtiplanError
-from estimation.model.growth import GrowthModel
+from estimation.model.growth import CHANCE, GrowthModel
 from estimation.privacy import few
 from estimation.reading.files import Source
 from rtiplan.planning.outlook import Response, item_information
-from rtiplan.rosters.allocation import SURE, amount
+from rtiplan.values import amount
 
 
 class Applied(NamedTuple):
@@ -93,7 +93,7 @@ class TrialEffect:
             notes.append(
                 f"Responses left out, as cut short or not of a trial's item: {few(unused)}."
             )
-        if not any(abs(b.mean()) > SURE * b.std() for b in (b1, predictor.b2)):
+        if not any(abs(b.mean()) > CHANCE * b.std() for b in (b1, predictor.b2)):
             notes.append("The trial does not show who responds more, so the logs rank nobody.")
             nothing = np.zeros(len(lift))
             return Applied(model, Response(nothing, nothing, np.sqrt(total + lift**2)), 0.0, notes)
