@@ -6,7 +6,7 @@ python benchmarks/classroom_policies.py [EPISODES]
 import sys
 
 import rtiplan as rp
-from rtiplan.classroom import SCENARIOS
+from rtiplan.classroom.catalogue import SCENARIOS
 
 POLICIES = {
     "random": rp.RandomPolicy(),

@@ -18,7 +18,7 @@ import pandas as pd
 
 import rtiplan as rp
 from estimation.workers import run_tasks
-from rtiplan.classroom import SCENARIOS
+from rtiplan.classroom.catalogue import SCENARIOS
 
 CASES = [("almond", "proficiency"), *((name, "shortfall") for name in SCENARIOS)]
 CASES += [("three_tiers", "proficiency"), ("mastery_logs", "proficiency")]

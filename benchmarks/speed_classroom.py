@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers.vector import TransformObservation
 
 import rtiplan as rp
-from rtiplan.classroom import SCENARIOS
+from rtiplan.classroom.catalogue import SCENARIOS
 
 ID, CLASSROOMS, STUDENTS = "rtiplan/Classroom-v0", 1024, 25
 

@@ -6,7 +6,7 @@ grid instead, in SDs of proficiency above the average student who has had no sup
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from pgmpy.factors.discrete import TabularCPD
@@ -30,6 +30,8 @@ class Growth(Protocol):
     slope_corr: float
     var_innov: float
     treat_eff: float
+
+    def proficiency_variance(self, age: Any) -> Any: ...
 
 
 def bayesian_network(
@@ -73,9 +75,7 @@ class _Tables:
 
     def spread(self, test: int) -> float:
         """Return the SD of proficiency at a test."""
-        model, time = self.model, self.gap * (test - 1)
-        drift = model.slope_std * time
-        return math.sqrt(1 + drift * (2 * model.slope_corr + drift) + model.var_innov * time)
+        return math.sqrt(self.model.proficiency_variance(self.gap * (test - 1)))
 
     def grid(self, node: str) -> np.ndarray:
         kind, test = kind_of(node)

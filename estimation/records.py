@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from estimation.account import Account
 from estimation.arrays import Bools, Floats, Ints, group_means, previous, running_sum, starts
 from estimation.clock import Clock
-from estimation.reading.account import Account
 
 
 class Occasions(NamedTuple):

@@ -1,6 +1,5 @@
 """The main job: from records to a verdict, an effect and a plan."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +13,6 @@ from estimation.placements.cuts import Cuts, find_cuts
 from estimation.records import Records, check_records
 from estimation.threads import one_blas_thread
 from rtiplan.auditing.tables import Audit, audit_given_cuts
-from rtiplan.rosters.allocation import effect_is_known
 from rtiplan.rosters.planner import Benchmark, Moment, Seats, latest_test, plan
 from rtiplan.rosters.plans import Plan
 
@@ -35,24 +33,6 @@ class Analysis:
     cuts: Cuts
     year_end: Moment | None = None
     true_effect: float | None = None  # known only for a simulated district
-
-    @property
-    def effect_is_known(self) -> bool:
-        """Whether the 95% interval lies on one side of zero."""
-        return effect_is_known(self.model)
-
-    @property
-    def growth_is_known(self) -> bool:
-        """Whether the records show how fast every planned grade grows, as a forecast needs."""
-        return growth_is_known(self.model, self.plan.roster.grade.unique())
-
-
-def growth_is_known(model: GrowthModel, grades: Iterable[str]) -> bool:
-    """Say whether the model has seen these grades grow. One that a user stated has."""
-    if model.windows is None:
-        return True
-    table = model.windows.table
-    return bool(table.growth_seen[table.grade.isin(grades)].all())
 
 
 class Fitted(NamedTuple):

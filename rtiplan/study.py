@@ -13,8 +13,8 @@ from estimation.errors import NotEstimableError, RtiplanError
 from estimation.model.growth import CHANCE, GrowthModel
 from estimation.model.simulation import Cohort, CutScore, score_quantile
 from estimation.reading.reader import read_records
+from estimation.values import whole_number
 from estimation.workers import Workers, run_tasks
-from rtiplan.values import whole_number
 
 ALONE, WITH_LOTTERY = "cut score", "with a lottery"
 _MOST_SCORES, _MOST_REPLICATES = 2_000_000, 10_000

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import rtiplan as rp
-from estimation.model.backtest import SEEN, UNSEEN, trend_lines
+from estimation.backtest import SEEN, UNSEEN, trend_lines
 from rtiplan.progress_rules import trend_line
 
 MODEL = rp.GrowthModel(obs_mean=100, obs_std=30, treat_eff=1.0)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import rtiplan as rp
-from rtiplan.classroom import SCENARIOS
+from rtiplan.classroom.catalogue import SCENARIOS
 
 
 def make(**options):

@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.special import expit
 
 import rtiplan as rp
-from rtiplan.classroom import SCENARIOS
+from rtiplan.classroom.catalogue import SCENARIOS
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector as wrappers
 
 import rtiplan as rp
-from rtiplan.classroom import SCENARIOS
+from rtiplan.classroom.catalogue import SCENARIOS
 
 OPTIONS = [
     *({"scenario": name} for name in SCENARIOS),

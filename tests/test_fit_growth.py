@@ -8,8 +8,9 @@ from scipy import stats
 
 import rtiplan as rp
 from estimation import convergence, sampling
-from estimation.almond import lanes, quick_effect
+from estimation.almond import lanes
 from estimation.almond.density import Density
+from estimation.almond.fit import quick_effect
 from estimation.almond.panel import build_panel
 from estimation.almond.variant import Variant
 from estimation.laplace import climb

@@ -7,7 +7,8 @@ from browser import chromium, measure
 from test_cli import run
 
 from rtiplan.demo import simulate_district
-from rtiplan.reporting.pages import figure_of, figure_url, new_axes
+from rtiplan.figures import figure_of, new_axes
+from rtiplan.reporting.pages import figure_url
 
 SCHOOL = "<script>alert(1)</script> $\\frac{a$ 北"
 STUDENT = '"><img src=x onerror=alert(1)>'

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rtiplan as rp
-from rtiplan.classroom import SCENARIOS
+from rtiplan.classroom.catalogue import SCENARIOS
 
 BASELINES = [
     rp.RandomPolicy(),

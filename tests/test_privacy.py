@@ -118,7 +118,7 @@ def test_the_value_of_more_seats_does_not_tell_a_small_school_from_its_cover():
     scores = pd.DataFrame({"student": range(94), "school": school, "time": 0.0})
     records = rp.read_records(scores.assign(score=np.random.default_rng(0).normal(100, 30, 94)))
     plan = rp.plan(rp.GrowthModel(100, 30, treat_eff=0.5), records, seats=2, benchmark=120)
-    table = evidence._more_seats(SimpleNamespace(plan=plan, growth_is_known=True)).table
+    table = evidence._more_seats(SimpleNamespace(plan=plan)).table
     beside = summaries.against_rule(plan.roster).schools
     assert set(table.school[table.gain.isna()]) == {"tiny", "cover"}
     assert set(beside.school[beside.students.isna()]) == {"tiny", "cover"}

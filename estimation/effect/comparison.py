@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from estimation.almond import quick_effect
+from estimation.almond.fit import quick_effect
 from estimation.effect.estimate import Effect, estimate_given_cuts
 from estimation.effect.simple_estimates import discontinuity, naive_comparison
 from estimation.errors import NotEstimableError, RtiplanError

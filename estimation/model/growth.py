@@ -1,6 +1,7 @@
 """Almond's variable-slopes model: the one model behind simulation, fitting and planning."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -84,6 +85,28 @@ class GrowthModel:
     @property
     def dynamics(self) -> kalman.Dynamics:
         return kalman.Dynamics(self.slope_mu, self.slope_std, self.slope_corr, self.var_innov)
+
+    @property
+    def effect_is_known(self) -> bool:
+        """Whether the effect's 95% interval lies on one side of zero."""
+        return abs(self.treat_eff) > CHANCE * self.treat_std
+
+    @property
+    def effect_is_shown(self) -> bool:
+        """Whether that side is the upper one, so that students can be ranked by their gain."""
+        return self.effect_is_known and self.treat_eff > 0
+
+    def growth_is_known(self, grades: Iterable[str]) -> bool:
+        """Say whether the model has seen these grades grow. One that a user stated has."""
+        if self.windows is None:
+            return True
+        table = self.windows.table
+        return bool(table.growth_seen[table.grade.isin(grades)].all())
+
+    def proficiency_variance(self, age: Floats) -> Floats:
+        """Return its variance among students who have had no support."""
+        drift = self.slope_std * age
+        return 1 + drift * (2 * self.slope_corr + drift) + self.var_innov * age
 
     def gain(self, dose: Floats) -> Floats:
         """Return the score units that doses (..., 2) of Tiers 2 and 3 add, in any grade."""

@@ -284,8 +284,7 @@ class CutScore:
 
 def score_norms(model: "GrowthModel", times: Floats) -> tuple[Floats, Floats]:
     """Return the mean and SD of the scaled scores of students without support."""
-    norms, drift = model.norms(times), model.slope_std * times
-    variance = 1 + drift * (2 * model.slope_corr + drift) + model.var_innov * times
+    norms, variance = model.norms(times), model.proficiency_variance(times)
     return norms.mean, np.sqrt(norms.spread**2 * variance + norms.error**2)
 
 

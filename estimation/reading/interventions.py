@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from estimation.account import Entry
 from estimation.arrays import Bools, Floats, Ints, ends, previous, starts
 from estimation.clock import WEEK, Clock
 from estimation.errors import RecordsError
 from estimation.privacy import few
 from estimation.reading import cells
-from estimation.reading.account import Entry
 from estimation.reading.layouts.declaration import DateOrder
 from estimation.reading.opening import some_titles
 from estimation.reading.sheet import Column, Sheet, fold

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from estimation.account import Entry
 from estimation.errors import RecordsError
 from estimation.reading import files
-from estimation.reading.account import Entry
 from estimation.reading.files import Grid, Header, Source
 from estimation.reading.layouts.body import Body
 from estimation.reading.layouts.declaration import (

@@ -7,12 +7,12 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 import pandas as pd
 
+from estimation.account import Account, Entry
 from estimation.arrays import Bools, starts
 from estimation.clock import WEEK, Clock
 from estimation.errors import RecordsError
 from estimation.privacy import few
 from estimation.reading import interventions, students
-from estimation.reading.account import Account, Entry
 from estimation.reading.consistency import check_rows
 from estimation.reading.doses import doses_from_columns
 from estimation.reading.files import Source

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from estimation.account import Entry, Fate
 from estimation.arrays import Bools, Floats, group_ids, starts
 from estimation.clock import Clock
 from estimation.errors import RecordsError
 from estimation.privacy import few
 from estimation.reading import cells, students
-from estimation.reading.account import Entry, Fate
 from estimation.reading.files import check_size
 from estimation.reading.measures import choose_measure
 from estimation.reading.sheet import Sheet

@@ -9,9 +9,9 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 import pandas as pd
 
+from estimation.account import Entry, Fate
 from estimation.arrays import Bools, Ints
 from estimation.errors import RecordsError
-from estimation.reading.account import Entry, Fate
 from estimation.reading.layouts.declaration import Layout
 
 _UNTIDY = re.compile(r"[^!-<>-~\0]")  # anything but plain ASCII with no space or equals sign

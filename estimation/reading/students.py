@@ -6,9 +6,9 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
+from estimation.account import Entry
 from estimation.arrays import Bools, Ints
 from estimation.reading import cells
-from estimation.reading.account import Entry
 from estimation.reading.layouts.body import OTHER_ID, SUBGROUP, YES
 from estimation.reading.sheet import Column, Sheet, fold
 from estimation.reading.timing import Calendar, school_years

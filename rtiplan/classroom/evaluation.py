@@ -15,13 +15,13 @@ from scipy.special import ndtri, stdtrit
 
 from estimation.arrays import Floats
 from estimation.errors import RtiplanError
+from estimation.values import whole_number
 from estimation.workers import Workers, run_tasks
 from rtiplan.classroom.env import ClassroomEnv
 from rtiplan.classroom.policies import Policy
 from rtiplan.classroom.rollouts import check_policy, classroom_of, rollout
 from rtiplan.classroom.scenario import Scenario, tiers_of
-from rtiplan.rosters.objectives import objective_named
-from rtiplan.values import whole_number
+from rtiplan.planning.objectives import objective_named
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -148,13 +148,10 @@ class Evaluation:
 
     def plot(self) -> "Figure":
         """Draw each policy's gain and its interval, for all students and for each subgroup."""
-        from matplotlib.figure import Figure  # slow to load
-
-        from rtiplan.reporting.pages import GREY, INK
+        from rtiplan.figures import GREY, INK, new_panels  # Matplotlib is slow to load
 
         rows, place = math.ceil(len(self.totals) / 2), np.arange(len(self.policies))
-        figure = Figure((7.5, 0.4 + rows * (0.9 + 0.24 * len(place))), layout="constrained")
-        panels = figure.subplots(rows, 2, sharey=True, squeeze=False).ravel()
+        figure, panels = new_panels(0.4 + rows * (0.9 + 0.24 * len(place)), 2, rows, sharey=True)
         for axes, students in zip(panels, self.totals, strict=False):
             table = self._table(students)
             axes.axvline(0, color=GREY, linewidth=1, linestyle="--")
@@ -165,7 +162,6 @@ class Evaluation:
             axes.set_yticks(place, self.policies, parse_math=False)
             axes.locator_params("x", nbins=4)
             axes.grid(axis="y", alpha=0.3)
-            axes.spines[["top", "right"]].set_visible(False)
         for axes in panels[len(self.totals) :]:
             axes.remove()
         panels[0].set_ylim(len(place) - 0.5, -0.5)

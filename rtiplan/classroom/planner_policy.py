@@ -7,13 +7,13 @@ import numpy as np
 
 from causal.policy import Reads
 from estimation.model.growth import GrowthModel
-from rtiplan.classroom import ClassroomEnv, Observation, Scenario
 from rtiplan.classroom.beliefs import beliefs
+from rtiplan.classroom.env import ClassroomEnv
+from rtiplan.classroom.scenario import Observation, Scenario
 from rtiplan.planning.decision import Decision
+from rtiplan.planning.objectives import objective_named
 from rtiplan.planning.outlook import Outlook, Response, item_information
 from rtiplan.planning.problem import Duties, Problem, Purse, SeatCap, Year
-from rtiplan.rosters.allocation import goes_by_need
-from rtiplan.rosters.objectives import objective_named
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class PlannerPolicy:
             Duties.none(size, len(seats) + 1),
             purse,
         )
-        return Decision(problem, goes_by_need(model, problem.actions))
+        return Decision(problem, problem.lacks_evidence)
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def _as_image(
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.collections import LineCollection
 
-    from rtiplan.reporting.pages import ALERT, GREY, INK, new_axes
+    from rtiplan.figures import ALERT, GREY, INK, new_axes
 
     axes, times = new_axes(4.8), scenario.schedule[: len(scores)]
     heights = np.full(scores.shape, np.nan)

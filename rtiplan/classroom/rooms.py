@@ -13,7 +13,7 @@ from estimation.errors import RtiplanError
 from estimation.model.simulation import Cohorts
 from estimation.model.streams import Streams
 from rtiplan.classroom.scenario import TIER3_PRIORITY, Observation, Scenario
-from rtiplan.rosters.objectives import objective_named
+from rtiplan.planning.objectives import objective_named
 
 RENDER_MODES = ["ansi", "rgb_array"]
 NO_YEAR = "No year is under way. Call reset() first."

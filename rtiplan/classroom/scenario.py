@@ -12,8 +12,8 @@ from estimation.errors import RtiplanError
 from estimation.model.growth import GrowthModel
 from estimation.model.simulation import GROUP_SIZE, Course, score_norms, score_quantile
 from estimation.records import History
-from rtiplan.rosters.objectives import objective_named
-from rtiplan.values import amount, finite_score, tier_costs, whole_number
+from estimation.values import amount, finite_score, tier_costs, whole_number
+from rtiplan.planning.objectives import objective_named
 
 Observation = dict[str, Any]
 

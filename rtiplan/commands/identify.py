@@ -1,6 +1,5 @@
 """`rtiplan identify`."""
 
-import io
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -105,9 +104,9 @@ def _rendered(verdict: "Verdict", target: Path) -> str | bytes:
     assert verdict.graph
     if target.suffix.lower() in _TEXTS:
         return verdict.graph.to_dagitty()
-    buffer = io.BytesIO()
-    verdict.graph.draw(verdict.open_path).savefig(buffer, format=target.suffix[1:].lower(), dpi=150)
-    return buffer.getvalue()
+    from rtiplan.figures import picture
+
+    return picture(verdict.graph.draw(verdict.open_path), target.suffix[1:].lower())
 
 
 def _plain(verdict: "Verdict") -> dict[str, Any]:

@@ -94,7 +94,7 @@ def command(
         raise click.UsageError("Give either RESPONSES or --items.")
     if subset and checks != "all":
         raise click.UsageError("--subset needs --checks all.")
-    from rtiplan.lps.report import FILES, lps_files
+    from rtiplan.reporting.lps_report import FILES, lps_files
 
     inputs = [students, *filter(None, [responses])]
     with plain_errors():

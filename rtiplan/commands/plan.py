@@ -83,7 +83,7 @@ def command(context: click.Context, fit: Path, out: Path, extra_seats: int, **gi
     FIT is the fit.npz that `rtiplan analyze` wrote. SCORES holds this year's tests so far, with
     the tiers that followed them.
     """
-    from rtiplan.rosters.outputs import FILES, plan_files, summary
+    from rtiplan.reporting.plan_outputs import FILES, plan_files, summary
 
     with _shared.plain_errors():
         inputs = _settings.named_files(context)

@@ -220,9 +220,8 @@ class Cohort:
     def _persistence(self, period: Ints) -> Floats:
         """Return how far the year-end forecast moves with the present level, across students."""
         model, age = self.model, self.age + self.remaining[0] - self.remaining[period]
-        opening = model.slope_corr * model.slope_std
-        shared = opening + model.slope_std**2 * age
-        variance = 1 + age * (opening + shared + model.var_innov)
+        shared = model.slope_std * (model.slope_corr + model.slope_std * age)
+        variance = model.proficiency_variance(age)
         return np.maximum(1 + self.remaining[period] * shared / np.maximum(variance, 1e-9), 0.1)
 
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from estimation.arrays import Bools, Floats, Ints, group_ids
 from estimation.model.forecast import Forecast
+from estimation.model.growth import CHANCE
+from rtiplan.planning.objectives import Objective
 from rtiplan.planning.outlook import Outlook
-from rtiplan.rosters.objectives import Objective
 
 SLACK = 1e-10
 """The share by which rounding error may carry spending past the money."""
@@ -90,6 +91,14 @@ class Problem:
     @property
     def periods(self) -> int:
         return len(self.year.times) - 1
+
+    @property
+    def lacks_evidence(self) -> bool:
+        """Whether any tier on offer lacks the evidence to rank students by their gain."""
+        model = self.outlook.model
+        tier3 = model.tier3_eff if self.actions > 2 else None
+        unshown = tier3 is not None and tier3 <= CHANCE * model.treat_std
+        return unshown or not model.effect_is_shown
 
     @cached_property
     def forecasts(self) -> list[Forecast]:

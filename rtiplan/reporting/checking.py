@@ -5,9 +5,9 @@ import textwrap
 import numpy as np
 import pandas as pd
 
+from estimation.account import FATES
 from estimation.arrays import starts
 from estimation.clock import Clock
-from estimation.reading.account import FATES
 from estimation.records import Records
 
 FILES = ("rows.csv", "counts.csv", "records.csv")

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from estimation.backtest import Backtest, backtest
 from estimation.effect.comparison import Comparison, compare_given_cuts
 from estimation.effect.estimate import Effect
 from estimation.errors import NotEstimableError, RtiplanError
-from estimation.model.backtest import Backtest, backtest
 from estimation.privacy import SMALLEST_CELL, hidden_rows
 from estimation.threads import one_blas_thread
 from rtiplan.analysis import Analysis
@@ -49,7 +49,7 @@ def _sensitivity(analysis: Analysis) -> Sensitivity:
 
 def _more_seats(analysis: Analysis) -> MoreSeats:
     plan, step = analysis.plan, SMALLEST_CELL
-    if plan.by_need or not analysis.growth_is_known:
+    if not plan.gains_are_known:
         raise NotEstimableError("The records do not show that a seat helps, or by how much.")
     waiting = (plan.roster.waitlist > 0).groupby(plan.roster.school).sum()
     if waiting.sum() < step:

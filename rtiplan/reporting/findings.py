@@ -10,7 +10,6 @@ from estimation.privacy import SMALLEST_CELL, few
 from rtiplan.analysis import Analysis
 from rtiplan.reporting.evidence import Evidence
 from rtiplan.reporting.pages import percent, points, when
-from rtiplan.rosters.allocation import effect_is_known, effect_is_shown
 
 _BASIS = {
     "cut": "It compares seated students with classmates who scored a little above the cut, after "
@@ -52,7 +51,6 @@ class Findings:
     basis: str | None
     verdict: str
     seats: str
-    gains_are_known: bool  # whether what a seat adds may be quoted
     advice: tuple[str, ...]
     notes: tuple[str, ...]
 
@@ -63,7 +61,7 @@ def findings(analysis: Analysis, evidence: Evidence | None = None) -> Findings:
     verdict = analysis.audit.verdict.summary
     if effect and effect.route == "rule" and not analysis.audit.verdict.identified:
         verdict += " The estimate therefore uses only what the recorded rule decided."
-    elif effect and effect.route == "cut" and not analysis.effect_is_known:
+    elif effect and effect.route == "cut" and not analysis.model.effect_is_known:
         verdict += " The doubt comes from the number of tests and their noise."
     return Findings(
         headline=_headline(analysis),
@@ -72,7 +70,6 @@ def findings(analysis: Analysis, evidence: Evidence | None = None) -> Findings:
         basis=_BASIS[effect.route] if effect else None,
         verdict=verdict,
         seats=seats,
-        gains_are_known=effect_is_shown(analysis.model) and analysis.growth_is_known,
         advice=(*_advice(analysis), f"{seats} Check it with teachers."),
         notes=tuple(_notes(analysis)),
     )
@@ -93,7 +90,7 @@ def _headline(analysis: Analysis) -> str:
     effect = analysis.effect
     if effect is None:
         return "These records cannot show whether Tier 2 works."
-    if not analysis.effect_is_known:
+    if not analysis.model.effect_is_known:
         return "These records cannot tell whether Tier 2 raised scores."
     finding = "Tier 2 raised scores"
     if effect.mean < 0:
@@ -123,7 +120,7 @@ def _cards(effect: Effect, analysis: Analysis, evidence: Evidence) -> tuple[Card
 def _school_year_gain(effect: Effect) -> tuple[str, str]:
     ends = (effect.mean, *effect.interval())
     mean, lower, upper = (points(gain * SCHOOL_YEAR, effect.model) for gain in ends)
-    if not effect_is_known(effect.model):
+    if not effect.model.effect_is_known:
         return "Not known", f"From {lower} to {upper} points in a school year of 36 weeks."
     weeks = effect.in_units().set_index("unit").per_school_year["weeks of growth"]
     detail = f"The range is {lower} to {upper}."
@@ -135,7 +132,7 @@ def _school_year_gain(effect: Effect) -> tuple[str, str]:
 def _certainty(effect: Effect, evidence: Evidence) -> tuple[str, str]:
     chance = min(max(effect.probability_positive, 0.001), 0.999)
     helps = f"The chance that Tier 2 helps is {percent(chance)}"
-    if not effect_is_known(effect.model):
+    if not effect.model.effect_is_known:
         return "Not sure", f"{helps}, and the range includes zero."
     if effect.route == "placements":
         return "Fairly sure", f"{helps}, if the comparison is fair."
@@ -150,7 +147,7 @@ def _advice(analysis: Analysis) -> list[str]:
     effect = analysis.effect
     if effect is None:
         return ["Fill the seats by need, as the roster does, and gather the records named above."]
-    if not analysis.effect_is_known:
+    if not analysis.model.effect_is_known:
         advice = [_on_precision(effect)]
     elif effect.mean > 0:
         advice = ["Keep Tier 2, and fill every seat."]
@@ -181,7 +178,7 @@ def _notes(analysis: Analysis) -> list[str]:
     """Return what to know before acting, on the plan and then on the records."""
     records = analysis.records
     notes = [*analysis.plan.notes, *records.notes]
-    if not analysis.growth_is_known:
+    if not analysis.plan.growth_is_known:
         notes.append(
             "The records hold too few screenings to show how fast students grow, so the roster "
             "ranks them but gives no year-end forecast."

@@ -7,14 +7,13 @@ from typing import Any
 import pandas as pd
 
 from estimation.clock import SCHOOL_YEAR
-from estimation.model.growth import GrowthModel
 from rtiplan import __version__
-from rtiplan.analysis import Analysis, growth_is_known
+from rtiplan.analysis import Analysis
 from rtiplan.files import Location, csv_text, write_files
 from rtiplan.reporting.evidence import Evidence, gather_evidence
 from rtiplan.reporting.findings import findings
 from rtiplan.reporting.report import render_report
-from rtiplan.rosters.allocation import effect_is_known
+from rtiplan.rosters.plans import Plan
 from rtiplan.saving import fit_bytes
 
 FILES = ("report.html", "roster.csv", "result.json", "fit.npz")
@@ -38,21 +37,20 @@ def output_files(
     result = _result(analysis, settings or {}) | _evidence(evidence)
     contents = (
         render_report(analysis, evidence),
-        roster_csv(analysis.plan.roster, analysis.model),
+        roster_csv(analysis.plan),
         json.dumps(result, indent=2, allow_nan=False, default=float) + "\n",
         fit_bytes(analysis.effect or analysis.model),
     )
     return dict(zip(FILES, contents, strict=True))
 
 
-def roster_csv(roster: pd.DataFrame, model: GrowthModel) -> str:
+def roster_csv(plan: Plan) -> str:
     """Return roster.csv, in order of school and priority."""
-    roster = roster.sort_values(["school", "priority"])
+    roster = plan.roster.sort_values(["school", "priority"])
     # What the records cannot show stays empty, so that nobody reads a default as a forecast.
-    grows = growth_is_known(model, roster.grade.unique())
-    if not grows:
+    if not plan.growth_is_known:
         roster[_FORECASTS] = None
-    if not (grows and effect_is_known(model)):
+    if not (plan.growth_is_known and plan.model.effect_is_known):
         roster[["gain", *(f"{name}_with_seat" for name in _FORECASTS)]] = None
     decimals = dict.fromkeys(roster.select_dtypes(float), 3) | {"weeks_since_test": 1}
     return csv_text(roster.round(decimals | {"latest_score": 6}))

@@ -13,16 +13,13 @@ from typing import Any
 import jinja2
 import numpy as np
 from matplotlib import rc_context
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 
 from estimation.clock import Clock
 from estimation.model.growth import GrowthModel
 from rtiplan import __version__
+from rtiplan.figures import without_math
 
-# They differ in lightness as well as hue, so they stay apart in grey.
-INK, GREY, TINT, ALERT = "#1d3f66", "#6b7480", "#d5e0ec", "#a4371f"
 _SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "rtiplan", "text.parse_math": False}
 _FONTS = "font-family: 'Segoe UI', Helvetica, Arial, 'Liberation Sans', sans-serif"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
@@ -49,30 +46,12 @@ def _templates(filters: tuple[tuple[str, Callable[..., Any]], ...]) -> jinja2.En
     return templates
 
 
-def new_axes(height: float, left: float = 0.09, right: float = 0.98) -> Axes:
-    """Return plain axes on a figure as wide as the page, and `height` inches high."""
-    figure = Figure(figsize=(7.5, height))
-    axes = figure.add_axes((left, 0.55 / height, right - left, 1 - 0.7 / height))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.spines[["bottom", "left"]].set_color(GREY)
-    axes.tick_params(color=GREY)
-    return axes
-
-
-def figure_of(axes: Axes) -> Figure:
-    """Return the figure that `new_axes` made."""
-    assert isinstance(axes.figure, Figure)
-    return axes.figure
-
-
 def figure_url(figure: Figure) -> str:
     """Return a figure as an SVG image's data URL, with its text shown as it was written."""
-    for text in figure.findobj(Text):
-        text.set_parse_math(False)
     buffer = io.StringIO()
     with rc_context(_SAVING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser has fonts
-        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+        without_math(figure).savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     svg = re.sub(r"font-family: [^;\"]*", _FONTS, _NOT_XML.sub("", buffer.getvalue()))
     return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from estimation.effect.estimate import Effect
-from rtiplan.reporting.pages import ALERT, GREY, INK, figure_of, new_axes
+from rtiplan.figures import ALERT, GREY, INK, figure_of, new_axes
 
 _CHECKS = {"Sham cut": "Sham cut (should be 0)"}
 

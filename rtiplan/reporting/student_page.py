@@ -12,21 +12,11 @@ from matplotlib.figure import Figure
 from estimation.arrays import Floats
 from estimation.clock import DAYS_PER_YEAR, WEEK
 from estimation.workers import Workers, run_tasks
+from rtiplan.figures import ALERT, GREY, INK, TINT, figure_of, new_axes
 from rtiplan.files import Location, write_files
 from rtiplan.progress_rules import Progress, trend_line
-from rtiplan.reporting.pages import (
-    ALERT,
-    GREY,
-    INK,
-    TINT,
-    figure_of,
-    new_axes,
-    points,
-    render_page,
-    when,
-)
+from rtiplan.reporting.pages import points, render_page, when
 from rtiplan.reporting.students import StudentProgress
-from rtiplan.rosters.allocation import effect_is_shown
 from rtiplan.rosters.cautions import OTHER_SCALE
 
 _WORTH_WORKERS = 60  # pages; fewer are done before other processes would have started
@@ -69,7 +59,6 @@ def render_student(progress: StudentProgress) -> str:
         _FILTERS,
         progress=progress,
         other_scale=OTHER_SCALE,
-        effect_is_shown=effect_is_shown(progress.model),
         chart=goal and _chart(progress, trend),
         points_after_baseline=len(times),
         weekly_trend=trend and trend[1] * WEEK,

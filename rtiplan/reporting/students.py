@@ -11,7 +11,7 @@ from estimation.clock import Clock
 from estimation.errors import RtiplanError
 from estimation.model.growth import GrowthModel
 from estimation.records import History, Records
-from rtiplan.analysis import growth_is_known, schedule_to
+from rtiplan.analysis import schedule_to
 from rtiplan.progress_rules import GoalLine, Progress, four_point_rule, trend_line_rule
 from rtiplan.rosters.cautions import OTHER_SCALE
 from rtiplan.rosters.planner import Benchmark, Moment, latest_test, plan
@@ -100,7 +100,7 @@ def student_progress(
     paths = [_paths(model, history, last, times, targets, seated) for seated in (False, True)]
 
     effect_is_estimated = bool(model.treat_eff or model.treat_std)
-    grows = {grade: growth_is_known(model, [grade]) for grade in roster.grade.unique()}
+    grows = {grade: model.growth_is_known([grade]) for grade in roster.grade.unique()}
     model_fits = not any(OTHER_SCALE in note for note in seating.notes)
     found = {}
     owners = group_rows(np.cumsum(history.first))

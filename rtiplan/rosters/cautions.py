@@ -12,7 +12,6 @@ from estimation.privacy import few
 from estimation.records import Records
 from rtiplan.planning.decision import Decision
 from rtiplan.planning.problem import Problem
-from rtiplan.rosters.allocation import effect_is_known, effect_is_shown
 
 _FAR, _CHANCE = 1.5, 3.0  # SDs of scores, and standard errors of their mean on top
 OTHER_SCALE = (
@@ -23,14 +22,14 @@ OTHER_SCALE = (
 
 def _evidence_note(model: GrowthModel) -> str:
     """Say what the evidence does and does not show, where the seats go by need."""
-    if effect_is_shown(model):
+    if model.effect_is_shown:
         shown = "The evidence shows that Tier 2 helps, but not that Tier 3 does."
-        if effect_is_known(replace(model, treat_eff=model.tier3_eff or 0.0)):
+        if replace(model, treat_eff=model.tier3_eff or 0.0).effect_is_known:
             shown += (
                 " Students did worse with Tier 3 than they were expected to without. Review it "
                 "before it goes on. No seat has been emptied on that evidence alone."
             )
-    elif effect_is_known(model):
+    elif model.effect_is_known:
         shown = (
             "The evidence does not show that Tier 2 helps: students did worse with it than they "
             "were expected to without. Review the programme before it goes on. No seat has been "

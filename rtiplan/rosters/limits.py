@@ -10,8 +10,8 @@ import pandas as pd
 from estimation.arrays import Floats, Ints, group_ids
 from estimation.errors import RtiplanError
 from estimation.reading.cells import grade_label
+from estimation.values import amount, tier_costs, whole_number
 from rtiplan.planning.problem import Purse, SeatCap
-from rtiplan.values import amount, tier_costs, whole_number
 
 Count = int | Sequence[int]
 SeatCounts = Count | Mapping[Any, Count]

@@ -14,19 +14,18 @@ from estimation.clock import WEEK, Clock
 from estimation.errors import RtiplanError
 from estimation.model.growth import GrowthModel
 from estimation.records import History, Records, check_records
+from estimation.values import amount, finite_score, whole_number
 from rtiplan.planning.decision import Decision
 from rtiplan.planning.groups import group_numbers, in_whole_groups
+from rtiplan.planning.objectives import SHORTFALL, Objective, Utility, objective_named
 from rtiplan.planning.outlook import Outlook, Response
 from rtiplan.planning.problem import Problem, SeatCap, Year
 from rtiplan.rosters import cautions, guarantees
-from rtiplan.rosters.allocation import goes_by_need
 from rtiplan.rosters.guarantees import SAME_SCREENING, Ground
 from rtiplan.rosters.limits import Limit, Money, SeatCounts, by_grade, purse_of, seat_cap
-from rtiplan.rosters.objectives import SHORTFALL, Objective, Utility, objective_named
 from rtiplan.rosters.plans import Plan
 from rtiplan.rosters.roster import roster_of
 from rtiplan.rosters.trial import TrialEffect
-from rtiplan.values import amount, finite_score, whole_number
 
 Moment = float | str | date
 Seats = int | Mapping[str, int]
@@ -112,7 +111,7 @@ def plan(
     )
     guarantees.check_guarantees(problem, ground)
 
-    decision = Decision(problem, goes_by_need(model, actions))
+    decision = Decision(problem, problem.lacks_evidence)
     action, default_action = _seat(decision, sizes, facts["school"]), None
     if goal is not SHORTFALL:
         default = replace(decision, problem=replace(problem, objective=SHORTFALL))

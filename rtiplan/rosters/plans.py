@@ -1,6 +1,7 @@
 """A finished plan, and the questions that it can answer."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,11 +12,11 @@ from estimation.arrays import Floats
 from estimation.errors import RtiplanError
 from estimation.model.forecast import Forecast
 from estimation.model.growth import GrowthModel
+from estimation.values import whole_number
 from rtiplan.planning.decision import Decision
 from rtiplan.planning.margins import BudgetCurves, budget_curves, seat_values, share_budget
+from rtiplan.planning.objectives import Objective
 from rtiplan.planning.prices import coin
-from rtiplan.rosters.objectives import Objective
-from rtiplan.values import whole_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,6 +70,16 @@ class Plan:
     def by_need(self) -> bool:
         """Whether the evidence was too weak to rank by gain. If so, `gain` is no finding."""
         return self._decision.by_need
+
+    @cached_property
+    def growth_is_known(self) -> bool:
+        """Whether the model has seen every planned grade grow. If not, no forecast is a finding."""
+        return self.model.growth_is_known(self.roster.grade.unique())
+
+    @property
+    def gains_are_known(self) -> bool:
+        """Whether the evidence puts a value on a seat."""
+        return not self.by_need and self.growth_is_known
 
     @property
     def cost(self) -> float | None:
@@ -155,7 +166,7 @@ class Plan:
         """Draw `seat_curve`, above the curves of seats that all go to one school."""
         from matplotlib.ticker import MaxNLocator
 
-        from rtiplan.reporting.pages import GREY, INK, figure_of, new_axes
+        from rtiplan.figures import GREY, INK, figure_of, new_axes
 
         values, axes = self._values_of(extra), new_axes(3.4, left=0.11)
         seats = np.arange(values.shape[1] + 1)

@@ -12,8 +12,8 @@ from estimation.errors import RtiplanError
 from estimation.model.growth import CHANCE, GrowthModel
 from estimation.privacy import few
 from estimation.reading.files import Source
+from estimation.values import amount
 from rtiplan.planning.outlook import Response, item_information
-from rtiplan.values import amount
 
 
 class Applied(NamedTuple):

@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 from scipy.stats import spearmanr
 
 from estimation.arrays import Floats, group_means
@@ -15,7 +14,7 @@ from estimation.lps.checks.refits import Sketch, analysed_study, sketch_refit
 from estimation.lps.identification import LpsCheck
 from estimation.lps.results import LpsFit
 from estimation.workers import Workers
-from rtiplan.reporting.pages import ALERT, GREY, INK, TINT
+from rtiplan.figures import ALERT, GREY, INK, TINT, new_panels, without_math
 
 _MOST_POINTS, _LINES, _MOST_TERMS = 6000, 100, 25
 _ARMS = (("control", "#e0a28f", ALERT, "--"), ("treated", "#7f9fc4", INK, "-"))
@@ -62,18 +61,7 @@ def lps_figures(
         figures["mastery"] = _replicated(shown["mastery"], "A student's mean response")
     if "q3" in checks and len(checks["q3"].table):
         figures["q3"] = _p_values(checks["q3"])
-    for text in (text for figure in figures.values() for text in figure.findobj(Text)):
-        text.set_parse_math(False)  # titles come from the user's columns
-    return figures
-
-
-def _panels(height: float, columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(7.5, height), dpi=130, layout="constrained")
-    panels = list(figure.subplots(rows, columns, squeeze=False).flat)
-    for axes in panels:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.spines[["bottom", "left"]].set_color(GREY)
-    return figure, panels
+    return {key: without_math(figure) for key, figure in figures.items()}
 
 
 def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str = _ARMS[1][1]) -> None:
@@ -98,7 +86,7 @@ def _share_label(fit: LpsFit) -> str:
 
 
 def _outcomes_by_arm(sketch: Sketch, unit: float, label: str) -> Figure:
-    figure, (axes,) = _panels(3.8)
+    figure, (axes,) = new_panels(3.8)
     low, high = np.quantile(sketch.eta, [0.001, 0.999])
     ends = np.linspace(float(low), float(high), 25)
     for z, (name, light, dark, style) in enumerate(_ARMS):
@@ -112,7 +100,7 @@ def _outcomes_by_arm(sketch: Sketch, unit: float, label: str) -> Figure:
 
 
 def _against(fit: LpsFit, x: np.ndarray, label: str) -> Figure:
-    figure, panels = _panels(3.2, 2)
+    figure, panels = new_panels(3.2, 2)
     measures = {
         _share_label(fit): fit.trial.log.share,
         f"{_trait(fit)}, one draw": fit.latents.eta[-1, : fit.trial.logged],
@@ -130,7 +118,7 @@ def _predictors(fit: LpsFit) -> Figure:
     shown = np.sort(np.argsort(-wide["mean"].abs().to_numpy())[:_MOST_TERMS])
     wide, narrow, rows = wide.iloc[shown], narrow.iloc[shown], -np.arange(len(shown))
     curve = _main_curve(fit)
-    figure, panels = _panels(max(3.2, 0.8 + 0.22 * len(rows)), 1 + bool(curve))
+    figure, panels = new_panels(max(3.2, 0.8 + 0.22 * len(rows)), 1 + bool(curve))
     axes = panels[0]
     axes.axvline(0, color=GREY, linewidth=0.8)
     axes.hlines(rows, wide["lower"], wide["upper"], INK, linewidth=1.2)
@@ -162,7 +150,7 @@ def _main_curve(fit: LpsFit) -> tuple[str, Floats, Floats] | None:
 
 
 def _effect_curve(fit: LpsFit) -> Figure:
-    figure, (axes,) = _panels(3.4)
+    figure, (axes,) = new_panels(3.4)
     curve = fit.effect_curve()
     eta = curve["eta"].to_numpy()
     axes.fill_between(eta, curve["lower"], curve["upper"], color=TINT, label="95% band")
@@ -175,7 +163,7 @@ def _effect_curve(fit: LpsFit) -> Figure:
 
 
 def _placebos(check: LpsCheck) -> Figure:
-    figure, panels = _panels(5, 2, 2)
+    figure, panels = new_panels(5, 2, 2)
     low, high = check.details["range"]
     eta = np.linspace(low, high, 25)
     for axes, (name, sketch) in zip(panels, check.details["sketches"].items(), strict=True):
@@ -192,7 +180,7 @@ def _placebos(check: LpsCheck) -> Figure:
 
 
 def _replicated(check: LpsCheck, label: str) -> Figure:
-    figure, (axes,) = _panels(2.6)
+    figure, (axes,) = new_panels(2.6)
     observed, replicated = check.details["observed"], check.details["replicated"]
     edges = np.histogram_bin_edges(np.append(observed, replicated[0]), 30)
     for index, values in enumerate(replicated):
@@ -205,7 +193,7 @@ def _replicated(check: LpsCheck, label: str) -> Figure:
 
 
 def _p_values(check: LpsCheck) -> Figure:
-    figure, (axes,) = _panels(2.3)
+    figure, (axes,) = new_panels(2.3)
     axes.hist(check.table["p_value"], bins=20, range=(0, 1), color=TINT, edgecolor=INK)
     axes.axhline(len(check.table) / 20, color="black", linestyle="--", linewidth=1)
     axes.set(xlabel="Posterior predictive p-value of Q3", ylabel="Pairs of items")

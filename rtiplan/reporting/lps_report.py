@@ -14,7 +14,7 @@ from estimation.privacy import SMALLEST_CELL, few
 from estimation.workers import Workers
 from rtiplan import __version__
 from rtiplan.files import csv_text
-from rtiplan.lps.figures import lps_figures
+from rtiplan.reporting.lps_figures import lps_figures
 from rtiplan.reporting.pages import render_page
 from rtiplan.saving import fit_bytes
 

@@ -1,17 +1,16 @@
 """What `rtiplan plan` writes and says."""
 
-import io
 import json
 
 import pandas as pd
 
 from estimation.clock import Clock
 from rtiplan import __version__
-from rtiplan.analysis import growth_is_known
+from rtiplan.figures import figure_of, new_axes, picture
 from rtiplan.files import csv_text
+from rtiplan.planning.objectives import SHORTFALL
 from rtiplan.reporting.outputs import roster_csv
-from rtiplan.reporting.pages import figure_of, new_axes, percent, points
-from rtiplan.rosters.objectives import SHORTFALL
+from rtiplan.reporting.pages import percent, points
 from rtiplan.rosters.plans import Plan
 
 FILES = ("roster.csv", "plan.json", "more_seats.csv", "more_seats.png")
@@ -24,7 +23,7 @@ _NO_GROWTH = (
 
 def plan_files(plan: Plan, clock: Clock, extra: int) -> dict[str, str | bytes]:
     """Return each file's content. Gains that the evidence does not support are left empty."""
-    valued = _is_valued(plan)
+    valued = plan.gains_are_known
     if valued:
         table, figure = plan.more_seats(extra), plan.plot_more_seats(extra)
     else:
@@ -33,8 +32,6 @@ def plan_files(plan: Plan, clock: Clock, extra: int) -> dict[str, str | bytes]:
         axes.set_axis_off()
         axes.text(0, 0.5, "The evidence does not show what more seats would buy.")
         figure = figure_of(axes)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=150)
     result = {
         "version": __version__,
         "schedule": [clock.spell(time) if clock.origin else time for time in plan.schedule],
@@ -49,10 +46,10 @@ def plan_files(plan: Plan, clock: Clock, extra: int) -> dict[str, str | bytes]:
         "notes": _notes(plan),
     }
     contents = (
-        roster_csv(plan.roster, plan.model),
+        roster_csv(plan),
         json.dumps(result, indent=2, allow_nan=False) + "\n",
         csv_text(table.round(3)),
-        picture.getvalue(),
+        picture(figure),
     )
     return dict(zip(FILES, contents, strict=True))
 
@@ -67,7 +64,7 @@ def summary(plan: Plan, clock: Clock, extra: int) -> list[str]:
         f"From {clock.spell(plan.schedule[0])} to {clock.spell(plan.schedule[1])}, the plan gives "
         f"Tier 2 to {(tier == 2).sum():,}{tier3} of {len(tier):,} students{cost}."
     )
-    if _is_valued(plan):
+    if plan.gains_are_known:
         said += [
             f"By {clock.spell(plan.schedule[-1])} it is expected to gain {_gain(plan.gain, plan)} "
             f"{plan.objective.unit} over giving no seats. No plan within the limits can expect "
@@ -90,9 +87,5 @@ def _gain(value: float, plan: Plan) -> str:
     return points(value, plan.model) if plan.objective is SHORTFALL else f"{value:,.1f}"
 
 
-def _is_valued(plan: Plan) -> bool:
-    return not plan.by_need and growth_is_known(plan.model, plan.roster.grade.unique())
-
-
 def _notes(plan: Plan) -> list[str]:
-    return [*plan.notes, *[_NO_GROWTH] * (not plan.by_need and not _is_valued(plan))]
+    return [*plan.notes, *[_NO_GROWTH] * (not (plan.by_need or plan.growth_is_known))]

@@ -1,1 +1,0 @@
-"""The figures, report and output files of latent principal stratification."""
