@@ -54,14 +54,42 @@ def group_ids(*keys: np.ndarray) -> Ints:
     return np.unique(ids, return_inverse=True)[1]
 
 
-def group_means(values: np.ndarray, group: Ints) -> Floats:
-    """Return the mean of each group."""
-    return np.bincount(group, values) / np.maximum(np.bincount(group), 1)
+def group_means(values: np.ndarray, group: Ints, weight: Floats | None = None) -> Floats:
+    """Return the mean of each group, and zero for one that is empty."""
+    total = np.bincount(group, values if weight is None else values * weight)
+    return total / np.maximum(np.bincount(group, weight), 1e-300)
+
+
+def centred(values: np.ndarray, group: Ints, weight: Floats | None = None) -> Floats:
+    """Return each value less the mean of its group."""
+    return values - group_means(values, group, weight)[group]
+
+
+def group_order(group: Ints) -> Ints:
+    """Return the rows in the order of their groups, and otherwise as they stand."""
+    # A narrow type makes the stable sort a radix sort, which is several times faster.
+    narrow = group.astype(np.int16) if np.abs(group).max(initial=0) < 2**15 else group
+    return np.argsort(narrow, kind="stable")
 
 
 def group_rows(group: Ints) -> list[Ints]:
     """Return the row indices of each group that has any, in the order of the groups."""
-    # A narrow type makes the stable sort a radix sort.
-    narrow = group.astype(np.int16) if np.abs(group).max(initial=0) < 2**15 else group
-    order = np.argsort(narrow, kind="stable")
+    order = group_order(group)
     return np.split(order, np.flatnonzero(starts(group[order]))[1:])
+
+
+def sum_so_far(values: np.ndarray, group: Ints) -> np.ndarray:
+    """Return the running sum of the values within each group, whose rows may lie anywhere."""
+    order, total = group_order(group), np.empty_like(values)
+    total[order] = running_sum(values[order], starts(group[order]))
+    return total
+
+
+def evenly_spaced(size: int, most: int) -> Ints:
+    """Return up to `most` indices that spread evenly over `size` things."""
+    return np.linspace(0, size - 1, min(size, most)).astype(np.int64)
+
+
+def shuffled_shares(size: int, rng: np.random.Generator) -> Floats:
+    """Return the middles of `size` equal slices of (0, 1), in random order."""
+    return (rng.permutation(size) + 0.5) / size

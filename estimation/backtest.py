@@ -10,8 +10,8 @@ from estimation.arrays import (
     Bools,
     Floats,
     Ints,
+    centred,
     ends,
-    group_means,
     group_rows,
     previous,
     running_sum,
@@ -20,10 +20,11 @@ from estimation.effect.estimate import estimate_effect
 from estimation.errors import NotEstimableError
 from estimation.model import kalman
 from estimation.model.calibration import Calibrator
-from estimation.model.growth import GrowthModel
+from estimation.model.growth import GrowthModel, ModelSource, model_of
 from estimation.privacy import SMALLEST_CELL
 from estimation.records import History, Records, check_records
 from estimation.threads import one_blas_thread
+from estimation.values import whole_number
 
 FOLDS = 5
 LEVELS = (50, 80, 95)
@@ -66,19 +67,19 @@ class Backtest:
 
 
 @one_blas_thread
-def backtest(records: Records, model: GrowthModel | None = None, seed: int = 0) -> Backtest:
+def backtest(records: Records, model: ModelSource | None = None, seed: int = 0) -> Backtest:
     """Forecast each screening from the student's earlier ones, with a model that never saw it.
 
     Only the effects of support are taken from `model`; by default they are estimated.
     """
     check_records(records)
     effects = _effects(records, model)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(whole_number(seed, "seed"))
     records = _sample(records, rng)
     history, tests = records.screenings, records.table[records.screened]
     if np.count_nonzero(~history.first) < FOLDS * SMALLEST_CELL:
         raise NotEstimableError("Too few students were screened twice to test the forecasts.")
-    student = np.cumsum(records.history.first) - 1
+    student = records.history.student
     fold = (rng.permutation(student[-1] + 1) % FOLDS)[student]
     window, test_fold = tests.window.to_numpy(), fold[records.screened]
     standing = tests.groupby("window").score.rank(pct=True).to_numpy()
@@ -103,10 +104,10 @@ def backtest(records: Records, model: GrowthModel | None = None, seed: int = 0) 
     return Backtest(_tabulate(forecasts), forecasts)
 
 
-def _effects(records: Records, model: GrowthModel | None) -> Floats:
+def _effects(records: Records, model: ModelSource | None) -> Floats:
     """Return the points a year of Tiers 2 and 3."""
     try:
-        return (model or estimate_effect(records).model).gain(np.eye(2))
+        return model_of(estimate_effect(records) if model is None else model).gain(np.eye(2))
     except NotEstimableError:
         return np.zeros(2)
 
@@ -117,7 +118,7 @@ def _only(records: Records, rows: Bools) -> Records:
 
 def _sample(records: Records, rng: np.random.Generator) -> Records:
     """Keep enough students for the test, and none from a grade too small for every fold to see."""
-    student, grade = np.cumsum(records.history.first) - 1, records.column("grade")
+    student, grade = records.history.student, records.column("grade")
     kept = (rng.random(student[-1] + 1) * records.screened.sum() < _MOST_SCORES)[student]
     size = records.table[kept & records.screened].groupby("grade", observed=False).student.nunique()
     rare = size.to_numpy()[grade] < _SMALLEST_GRADE
@@ -165,7 +166,7 @@ def trend_lines(history: History) -> Floats:
 def _regression(history: History, window: Ints, fold: Ints) -> Floats:
     """Predict each window from the last three scores and the doses, fitted on the other folds."""
     first = history.first
-    lagged, known = history.score - group_means(history.score, window)[window], np.ones(len(first))
+    lagged, known = centred(history.score, window), np.ones(len(first))
     columns, average = [known], 0 * known
     for lag in range(_LAGS):
         lagged, known = previous(lagged, first), previous(known, first)

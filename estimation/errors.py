@@ -15,3 +15,11 @@ class NotEstimableError(RtiplanError):
 
 class ConvergenceError(RtiplanError):
     """A fit did not converge."""
+
+
+class WrongTypeError(RtiplanError, TypeError):
+    """An argument is not the kind of thing that is due."""
+
+    @classmethod
+    def of(cls, given: object, wanted: str) -> "WrongTypeError":
+        return cls(f"This takes {wanted}, not a {type(given).__name__}.")

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 CHAINS = 4
+CHANCE = 1.96  # standard errors that chance can explain, for the estimate and the planner alike
+POWER = 2.8  # standard errors of an effect that shows in 80% of studies
 
 
 @dataclass(frozen=True, eq=False, repr=False)

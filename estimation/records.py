@@ -1,9 +1,10 @@
 """A school's records, checked and in canonical order."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,9 @@ import pandas as pd
 from estimation.account import Account
 from estimation.arrays import Bools, Floats, Ints, group_means, previous, running_sum, starts
 from estimation.clock import Clock
+from estimation.errors import WrongTypeError
+
+T = TypeVar("T")
 
 
 class Occasions(NamedTuple):
@@ -33,6 +37,11 @@ class History(NamedTuple):
     score: Floats  # NaN for a missed test
     dose: Floats  # (rows, 2): years in Tier 2 and in Tier 3 since the row before
     occasions: Occasions | None = None
+
+    @property
+    def student(self) -> Ints:
+        """Each row's student, numbered from zero."""
+        return np.cumsum(self.first) - 1
 
     @property
     def gap(self) -> Floats:
@@ -97,6 +106,21 @@ class Records:
             return values.cat.codes.to_numpy(dtype=np.int64)
         return values.to_numpy()
 
+    def at_screenings(self, name: str) -> np.ndarray:
+        """Return a column's entries for the screening tests."""
+        return self.column(name)[self.screened]
+
+    @property
+    def paths(self) -> list[Path]:
+        """The files that were read, which no output may replace."""
+        return [source.path for source in self.inputs if source.path]
+
+    @cached_property
+    def latest_test(self) -> tuple[float, int]:
+        """The time and the school year of the latest score."""
+        row = np.where(np.isnan(self.column("score")), -np.inf, self.column("time")).argmax()
+        return float(self.column("time")[row]), int(self.column("year")[row])
+
     @cached_property
     def screened(self) -> Bools:
         """Mark the tests that stand for their student in a screening window."""
@@ -122,7 +146,21 @@ class Records:
         return self.history.only(self.screened)
 
 
-def check_records(records: object) -> None:
+def check_records(records: object) -> Records:
     """Catch a table or a path where records are due."""
     if not isinstance(records, Records):
-        raise TypeError(f"Pass the result of read_records, not a {type(records).__name__}.")
+        raise WrongTypeError.of(records, "the result of read_records")
+    return records
+
+
+def once_per_records(function: Callable[[Records], T]) -> Callable[[Records], T]:
+    """Keep a function's result with the records, as `cached_property` would."""
+
+    @wraps(function)
+    def remembered(records: Records) -> T:
+        known = vars(check_records(records))
+        if function.__name__ not in known:
+            known[function.__name__] = function(records)
+        return known[function.__name__]
+
+    return remembered

@@ -1,5 +1,6 @@
 """Running independent tasks on every core, or on a Dask cluster."""
 
+import math
 from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -18,22 +19,27 @@ Result = TypeVar("Result")
 Workers: TypeAlias = Any
 """None for every local core, a number of processes, a Dask client, or a scheduler's address."""
 
+_WORTH_PROCESSES = 5.0  # seconds of work; other processes take two or three to start
+
 
 def run_tasks(
     function: Callable[[Task], Result],
     tasks: Iterable[Task],
     workers: Workers = None,
     label: str | None = None,
+    seconds: float = math.inf,
 ) -> list[Result]:
     """Return `function` of each task, in order. A task carries its own seed.
 
-    With a `label`, a terminal shows a progress bar.
+    With a `label`, a terminal shows a progress bar. `seconds` is a rough guess at all the work,
+    which by default stays in this process if it is little.
     """
     tasks, job = list(tasks), partial(_run, function)
     if isinstance(workers, str) or hasattr(workers, "gather"):
         results = _on_cluster(job, tasks, workers)
     elif workers is None or (isinstance(workers, Integral) and int(workers) > 0):
-        results = _on_cores(job, tasks, int(workers or -1) if len(tasks) > 1 else 1)
+        processes = int(workers or (-1 if seconds > _WORTH_PROCESSES else 1))
+        results = _on_cores(job, tasks, processes if len(tasks) > 1 else 1)
     else:
         raise RtiplanError(
             f"workers is a number of processes, a Dask client or its address, not {workers!r}."

@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimation.effect.estimate import Effect, estimate_given_cuts
+from estimation.effect.estimate import Effect, estimate_effect
 from estimation.errors import NotEstimableError
 from estimation.model.calibration import Calibrator
 from estimation.model.growth import GrowthModel
-from estimation.placements.cuts import Cuts, find_cuts
 from estimation.records import Records, check_records
 from estimation.threads import one_blas_thread
-from rtiplan.auditing.tables import Audit, audit_given_cuts
-from rtiplan.rosters.planner import Benchmark, Moment, Seats, latest_test, plan
+from rtiplan.auditing.tables import Audit, audit
+from rtiplan.rosters.planner import Benchmark, Moment, Seats, plan
 from rtiplan.rosters.plans import Plan
 
 
@@ -30,7 +29,6 @@ class Analysis:
     seats: Seats
     benchmark: Benchmark
     seed: int
-    cuts: Cuts
     year_end: Moment | None = None
     true_effect: float | None = None  # known only for a simulated district
 
@@ -41,24 +39,21 @@ class Fitted(NamedTuple):
     model: GrowthModel
     effect: Effect | None
     reason: str | None
-    cuts: Cuts
 
 
 @one_blas_thread
 def fit_records(records: Records, seed: int = 0) -> Fitted:
     """Estimate the effect or, failing that, fit growth alone."""
-    check_records(records)
-    cuts = find_cuts(records)
     try:
-        effect = estimate_given_cuts(records, cuts, seed)
+        effect = estimate_effect(records, seed)
     except NotEstimableError as error:
-        return Fitted(Calibrator(records).fit(np.zeros(2)).model, None, str(error), cuts)
-    return Fitted(effect.model, effect, None, cuts)
+        return Fitted(Calibrator(records).fit(np.zeros(2)).model, None, str(error))
+    return Fitted(effect.model, effect, None)
 
 
 def schedule_to(records: Records, year_end: Moment | None) -> tuple[float, Moment] | None:
     """Return the schedule of one decision, at the latest test. None leaves the end to the plan."""
-    return None if year_end is None else (latest_test(records)[0], year_end)
+    return None if year_end is None else (check_records(records).latest_test[0], year_end)
 
 
 @one_blas_thread
@@ -70,9 +65,8 @@ def analyze(
     seed: int = 0,
 ) -> Analysis:
     """Audit, estimate and plan. Without an estimate of the effect, the seats go by need."""
-    model, effect, reason, cuts = fit_records(records, seed)
+    model, effect, reason = fit_records(records, seed)
     seating = plan(model, records, seats, benchmark, schedule_to(records, year_end), seed=seed)
-    audit = audit_given_cuts(records, cuts)
     return Analysis(
-        records, audit, effect, reason, model, seating, seats, benchmark, seed, cuts, year_end
+        records, audit(records), effect, reason, model, seating, seats, benchmark, seed, year_end
     )

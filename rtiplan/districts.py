@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from functools import partial
 
-from estimation.errors import RtiplanError
+from estimation.effect.estimate import SECONDS_A_SCORE
+from estimation.errors import RtiplanError, WrongTypeError
 from estimation.records import Records, check_records
 from estimation.workers import Workers, run_tasks
 from rtiplan.analysis import Analysis, analyze
 from rtiplan.rosters.planner import Benchmark, Moment, Seats
-
-_WORTH_WORKERS = 500_000  # scores in all; fewer are done before other processes have started
 
 
 def analyze_districts(
@@ -21,14 +20,12 @@ def analyze_districts(
     workers: Workers = None,
 ) -> dict[str, Analysis]:
     """Return what `analyze` gives for each district. A cluster is sent the records."""
-    for records in districts.values():
-        check_records(records)
-    if workers is None and sum(map(len, districts.values())) < _WORTH_WORKERS:
-        workers = 1
+    if not isinstance(districts, Mapping):
+        raise WrongTypeError.of(districts, "a mapping from each district's name to its records")
+    seconds = SECONDS_A_SCORE * sum(len(check_records(each)) for each in districts.values())
     run = partial(_analyze, seats, benchmark, year_end, seed)
-    return dict(
-        zip(districts, run_tasks(run, districts.items(), workers, "Districts"), strict=True)
-    )
+    analyses = run_tasks(run, districts.items(), workers, "Districts", seconds)
+    return dict(zip(districts, analyses, strict=True))
 
 
 def _analyze(

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import rtiplan
-from estimation.errors import RtiplanError
+from estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.files import Location, write_files
 
 FORMAT, VERSION = "rtiplan-fit", 1
@@ -32,7 +32,7 @@ def save(fit: object, path: Location) -> None:
 def fit_bytes(fit: object) -> bytes:
     """Return the file that `save` writes. The same fit gives the same bytes."""
     if type(fit).__name__ not in FITS:
-        raise TypeError(f"save takes one of {', '.join(FITS)}, not a {type(fit).__name__}.")
+        raise WrongTypeError.of(fit, f"one of {', '.join(FITS)}")
     writer = _Writer(_parts_of(type(fit)))
     manifest = {"format": FORMAT, "version": VERSION, "rtiplan": rtiplan.__version__}
     manifest["fit"] = writer.encode(fit)

@@ -8,19 +8,18 @@ import pandas as pd
 from scipy.special import ndtr
 
 from estimation.arrays import Floats
-from estimation.effect.estimate import estimate_effect
+from estimation.effect.estimate import SECONDS_A_SCORE, estimate_effect
 from estimation.errors import NotEstimableError, RtiplanError
-from estimation.model.growth import CHANCE, GrowthModel
+from estimation.model.growth import GrowthModel, ModelSource, model_of
 from estimation.model.simulation import Cohort, CutScore, score_quantile
+from estimation.posterior import CHANCE, POWER
 from estimation.reading.reader import read_records
 from estimation.values import whole_number
 from estimation.workers import Workers, run_tasks
 
 ALONE, WITH_LOTTERY = "cut score", "with a lottery"
 _MOST_SCORES, _MOST_REPLICATES = 2_000_000, 10_000
-_WORTH_WORKERS = 1_000_000  # scores in all; fewer are done before other processes have started
 _TAILS = 5  # degrees of freedom of a test's error
-_POWER = 2.8  # standard errors that give 80% power
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +64,7 @@ def plan_study(
     *,
     share: float = CutScore.share,
     teacher_noise: float = 0.3,
-    model: GrowthModel | None = None,
+    model: ModelSource | None = None,
     replicates: int = 40,
     seed: int = 0,
     workers: Workers = None,
@@ -82,7 +81,8 @@ def plan_study(
             f"A study is limited to {_MOST_SCORES:,} scores, 52 tests and {_MOST_REPLICATES:,} "
             "replicates. Four times the students halve the margin."
         )
-    rule, model = CutScore(share, override, teacher_noise), model or GrowthModel()
+    rule, seed = CutScore(share, override, teacher_noise), whole_number(seed, "seed")
+    model = GrowthModel() if model is None else model_of(model)
     if not 0 <= lottery < 2 * min(share, 1 - share):
         raise RtiplanError(
             f"lottery must be from 0 to under {2 * min(share, 1 - share):.3g}, so that half of "
@@ -91,10 +91,10 @@ def plan_study(
     designs = {ALONE: 0.0} | ({WITH_LOTTERY: lottery} if lottery else {})
     # Both designs see the same students.
     tasks = [(band, [seed, each]) for band in designs.values() for each in range(replicates)]
-    if workers is None and len(tasks) * size * tests < _WORTH_WORKERS:
-        workers = 1
+    seconds = SECONDS_A_SCORE * len(tasks) * size * tests
     run = partial(_replicate, model, rule, size, np.arange(tests) / tests)
-    results = np.array(run_tasks(run, tasks, workers, "Replicates")).reshape(len(designs), -1, 3)
+    found = run_tasks(run, tasks, workers, "Replicates", seconds)
+    results = np.reshape(found, (len(designs), -1, 3))
     effect = model.treat_eff * model.obs_slope
     table = pd.DataFrame([_summarise(effect, *rows.T) for rows in results])
     table.insert(0, "design", list(designs))
@@ -134,7 +134,7 @@ def _summarise(effect: float, mean: Floats, lower: Floats, upper: Floats) -> dic
     return {
         "estimated": len(rows) / len(mean),
         "margin": margin,
-        "detectable": margin * _POWER / CHANCE,
+        "detectable": margin * POWER / CHANCE,
         "power": ndtr(CHANCE * (abs(effect) / margin - 1)),  # a count would be far noisier
         "bias": rows.error.mean(),
         "coverage": ((rows.lower < effect) & (effect < rows.upper)).mean(),

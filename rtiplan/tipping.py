@@ -11,10 +11,10 @@ from scipy.special import ndtri
 
 from estimation.almond.suppositions import Suppositions, suppose
 from estimation.almond.variant import Variant
-from estimation.effect.estimate import Effect, estimate_given_cuts
+from estimation.effect.estimate import Effect, estimate_effect
 from estimation.errors import NotEstimableError, RtiplanError
-from estimation.placements.cuts import Cuts, find_cuts
 from estimation.records import Records, check_records
+from estimation.values import interval_level
 from estimation.workers import Workers
 
 if TYPE_CHECKING:
@@ -99,34 +99,18 @@ def sensitivity(
     own estimates. Past `max_tests` screenings, the shifts come from a sample of the students.
     """
     check_records(records)
-    options = effect, override, teacher_noise, level, max_tests, workers
-    return sensitivity_given_cuts(records, find_cuts(records), *options)
-
-
-def sensitivity_given_cuts(
-    records: Records,
-    cuts: Cuts,
-    effect: Effect | Literal["paper"] | None,
-    override: Sequence[float] | None = None,
-    teacher_noise: Sequence[float] | None = None,
-    level: float = 0.95,
-    max_tests: int | None = MAX_TESTS,
-    workers: Workers = None,
-) -> Sensitivity:
-    """Run the analysis, for a caller that has found the cuts already."""
     rates, noises = _grid("override", override), _grid("teacher_noise", teacher_noise)
     if len(rates or ()) * len(noises or ()) > _MAX_CELLS:
         raise RtiplanError(f"Give at most {_MAX_CELLS:,} pairs of override and teacher_noise.")
-    if not 0 < level < 1:
-        raise RtiplanError(f"An interval's level is between 0 and 1, not {level}.")
+    level = interval_level(level)
     if not (effect is None or isinstance(effect, Effect) or str(effect) == "paper"):
         raise RtiplanError("effect is the result of estimate_effect, or 'paper'.")
     if max_tests is not None and not max_tests >= 1000:
         raise RtiplanError(f"max_tests is 1,000 or more, or None, not {max_tests}.")
-    found = suppose(records, cuts, rates, noises, max_tests, workers)
+    found = suppose(records, rates, noises, max_tests, workers)
     if effect is None:
         try:
-            effect = estimate_given_cuts(records, cuts, 0)
+            effect = estimate_effect(records)
         except NotEstimableError as error:
             raise NotEstimableError(f"{error} effect='paper' rests on his model alone.") from None
 

@@ -117,7 +117,7 @@ def test_placements_can_be_given_directly():
         ([2, 2, 2, 1], "Tier 2 has 2 seats, and this fills 3"),
         ([3, 3, 1, 1], "Tier 3 has 1 seats"),
         ([3, 1, 1, 1], "cost 0.3, and 0.25 is left"),
-        ([0, 1, 0, 1], "a tier: 1, 2 or 3"),
+        ([0, 1, 0, 1], "a tier from 1 to 3"),
     ]:
         with pytest.raises(rp.RtiplanError, match=message):
             env.action_for(tiers)
@@ -213,7 +213,7 @@ def test_a_malformed_action_is_refused_and_the_year_goes_on(action):
         ({"costs": {2: 1}, "tier3_seats": 1}, "each tier on offer"),
         ({"sections": 2, "difficulty": [0, 1, 2]}, "each of the 2 sections"),
         ({"model": "almond"}, "must be a GrowthModel"),
-        ({"fit": "fit.npz"}, "fit must come from"),
+        ({"fit": "fit.npz"}, "fit from estimate_effect"),
         ({"fit": rp.GrowthModel(), "model": rp.GrowthModel()}, "not both"),
         ({"objective": "mean"}, "no objective"),
         ({"reward": "dense"}, "'final' or 'gain'"),

@@ -209,8 +209,8 @@ def test_chains_that_disagree_or_break_have_not_converged(spoil):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"assignment": "magic"}, "assignment is"),
-        ({"engine": "jags"}, "engine is"),
+        ({"assignment": "magic"}, "assignment must be"),
+        ({"engine": "jags"}, "engine must be"),
         ({"override": 0.5}, "for assignment='override'"),
         ({"assignment": "override", "override": 50}, "from 0 to 1"),
         ({"assignment": "override", "teacher_noise": np.nan}, "zero or more"),

@@ -237,7 +237,7 @@ def changed(column, value):
         (None, {"covariates": ["log(pretest)"]}, "not finite"),
         (None, {"covariates": ["print(pretest)"]}, "only arithmetic"),
         (None, {"groups": ["student"], "block": None}, "a value for each student"),
-        (None, {"measurement": "4pl"}, "must be one of rasch"),
+        (None, {"measurement": "4pl"}, "must be 'rasch'"),
         (None, {"engine": "jags"}, "native or stan"),
         (None, {"priors": {"b1": (0, -1)}}, "a mean and a positive SD"),
         (None, {"priors": {"b3": 1}}, "no prior 'b3'"),

@@ -167,7 +167,7 @@ def test_the_command_quotes_no_gain_that_the_evidence_does_not_show(run, tmp_pat
     ("options", "message"),
     [
         ("", "Nothing limits"),
-        ("--limit room=3", "not by 'room'"),
+        ("--limit room=3", "not 'room'"),
         ("--seats 3 --budget 9 --cost 4=1", "each tier on offer"),
         ("--seats 3 --decision 0.2", "not after the latest test"),
         ("--seats 3 --logs scores.csv", "--trial-years"),

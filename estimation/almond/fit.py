@@ -18,13 +18,13 @@ from estimation.almond.placements import Placements
 from estimation.almond.result import GrowthFit, in_points, notes_on
 from estimation.almond.stan import check_for_stan, sample_in_stan
 from estimation.almond.variant import Variant
-from estimation.arrays import Floats
+from estimation.arrays import Floats, shuffled_shares
 from estimation.errors import RtiplanError
 from estimation.laplace import climb
-from estimation.placements.cuts import find_cuts
 from estimation.records import Records, check_records
 from estimation.sampling import sample
 from estimation.threads import one_blas_thread
+from estimation.values import ENGINES, check_choice, whole_number
 
 _ADVICE = (
     "The records say too little about the model, or fit it badly. Add students or tests, and "
@@ -63,8 +63,8 @@ def fit_growth(
     program: a changed copy of the Stan program, to run in its place.
     """
     check_records(records)
-    if engine not in ("native", "stan"):
-        raise RtiplanError(f"engine is 'native' or 'stan', not {engine!r}.")
+    check_choice(engine, "engine", ENGINES)
+    seed = whole_number(seed, "seed")
     if program is not None and engine != "stan":
         raise RtiplanError("program is for engine='stan'.")
     parts = wiener, window_errors, window_means, by_level, group_effects
@@ -78,8 +78,7 @@ def fit_growth(
     else:
         named = _sample_natively(mode, rng)
     if not panel.tiers[0]:
-        size = named["obs_mean"].size
-        prior = ndtri((rng.permutation(size) + 0.5) / size)
+        prior = ndtri(shuffled_shares(named["obs_mean"].size, rng))
         named["treat_eff"] = prior.reshape(named["obs_mean"].shape)
     draws = in_points(named, panel)
     axes = {"window_shift": "window", "window_error": "window", "group_eff": "group"}
@@ -137,8 +136,7 @@ def quick_effect(
 
 
 def _rate(assignment: str, override: float | None, teacher_noise: float | None) -> float | None:
-    if assignment not in ("ignorable", "override"):
-        raise RtiplanError(f"assignment is 'ignorable' or 'override', not {assignment!r}.")
+    check_choice(assignment, "assignment", ("ignorable", "override"))
     if assignment == "ignorable" and (override, teacher_noise) != (None, None):
         raise RtiplanError("override and teacher_noise are for assignment='override'.")
     return override if assignment == "override" else 0.0
@@ -150,7 +148,7 @@ def _prepare(
     panel = build_panel(records, variant, equating)
     if (variant.by_level or variant.judged) and not panel.tiers[1]:
         panel.require_tier2()
-    placements = Placements(records, find_cuts(records), panel) if variant.judged else None
+    placements = Placements(records, panel) if variant.judged else None
     return find_mode(panel, variant, placements), placements
 
 

@@ -17,7 +17,7 @@ from estimation.almond.lanes import SLIP, Decisions, normal_curve
 from estimation.almond.panel import Panel
 from estimation.arrays import Floats, Ints, group_ids, group_means, starts
 from estimation.errors import NotEstimableError
-from estimation.placements.cuts import Cuts
+from estimation.placements.cuts import find_cuts
 from estimation.placements.rules import Rule
 from estimation.records import Records
 
@@ -33,8 +33,8 @@ _OFFSETS = np.concatenate([1 - _REACH[::-1], _REACH])
 class Placements:
     """The decisions in a panel, ordered by site and score. A site is a school in one window."""
 
-    def __init__(self, records: Records, cuts: Cuts, panel: Panel) -> None:
-        self.panel = panel
+    def __init__(self, records: Records, panel: Panel) -> None:
+        self.panel, cuts = panel, find_cuts(records)
         screening = np.flatnonzero(records.screened)
         school = records.column("school")[screening]
         # A school that never seats anybody has no rule to depart from.
@@ -123,7 +123,7 @@ def _pool_cuts(cut: Floats, doubt: Floats, window: Ints, owner: Ints) -> tuple[F
     for _ in range(30):
         weight = 1 / (doubt + own_var)
         total = np.bincount(window, weight)
-        usual = (np.bincount(window, weight * (cut - habit)) / total)[window]
+        usual = group_means(cut - habit, window, weight)[window]
         evidence = weight * (cut - usual)
         precision = 1 / habit_var + np.bincount(owner, weight)
         habits = np.bincount(owner, evidence) / precision

@@ -1,16 +1,17 @@
 """What `fit_growth` returns."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from estimation.almond.density import Named
 from estimation.almond.panel import UNCOMPARED, Panel
-from estimation.errors import RtiplanError
 from estimation.model.growth import GrowthModel
 from estimation.model.measurement import Windows
 from estimation.posterior import Posterior
+from estimation.values import interval_level
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,7 +26,7 @@ class GrowthFit(Posterior):
     cuts: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def model(self) -> GrowthModel:
         """The model at the posterior mean."""
         means: dict = {name: values.mean(axis=(0, 1)) for name, values in self.draws.items()}
@@ -50,8 +51,7 @@ class GrowthFit(Posterior):
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Return the mean, SD and central interval of each variable that is one number."""
-        if not 0 < level < 1:
-            raise RtiplanError(f"An interval's level is between 0 and 1, not {level}.")
+        level = interval_level(level)
         draws = pd.DataFrame({name: v.ravel() for name, v in self.draws.items() if v.ndim == 2})
         lower, upper = draws.quantile((1 - level) / 2), draws.quantile((1 + level) / 2)
         return pd.DataFrame(

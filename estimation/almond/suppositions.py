@@ -16,7 +16,7 @@ from estimation.almond.placements import Placements
 from estimation.almond.variant import Variant
 from estimation.arrays import Floats
 from estimation.laplace import Peak
-from estimation.placements.cuts import Cuts
+from estimation.placements.cuts import find_cuts
 from estimation.records import Records
 from estimation.threads import one_blas_thread
 from estimation.workers import Workers, run_tasks
@@ -24,7 +24,7 @@ from estimation.workers import Workers, run_tasks
 _RATES, _NOISES = (0.1, 0.25, 0.5, 0.75), (0.0, 0.3, 0.6)
 _IMPLAUSIBLE = 4.6  # the fall in log density that bounds a 99% region for two parameters
 _REACH = 2.6  # SDs that bound a 99% interval
-_WORTH_PROCESSES = 5_000_000  # tests times pairs: some seconds of work
+_SECONDS_A_TEST = 1e-6  # for each pair
 _ROUGHLY = 0.3  # Newton's last step is taken anyway, and leaves far less than this
 
 
@@ -41,7 +41,6 @@ class Suppositions(NamedTuple):
 @one_blas_thread
 def suppose(
     records: Records,
-    cuts: Cuts,
     rates: Sequence[float] | None,
     noises: Sequence[float] | None,
     max_tests: int | None,
@@ -53,10 +52,10 @@ def suppose(
     """
     panel = levelled_panel(records, max_tests)
     panel.require_tier2()
-    placements = Placements(records, cuts, panel)
+    placements = Placements(records, panel)
     ignorable = find_mode(panel, Variant())
     free = find_mode(panel, Variant(override=None), placements)
-    strict = not cuts.exception.any()
+    strict = not find_cuts(records).exception.any()
 
     odds, blur = (np.array(free.estimate(name)) for name in ("override", "teacher_noise"))
     best_rate, best_noise = float(expit(odds[0])), float(blur[0])
@@ -72,9 +71,8 @@ def suppose(
         supposed = {"override": rate, "teacher_noise": noise}
         return supposed | {"mean": mean, "std": std, "plausible": plausible}
 
-    if workers is None and len(panel.rows) * len(rates) * len(noises) < _WORTH_PROCESSES:
-        workers = 1
-    lines = run_tasks(partial(_follow, best, rates), noises, workers)
+    seconds = _SECONDS_A_TEST * len(panel.rows) * len(rates) * len(noises)
+    lines = run_tasks(partial(_follow, best, rates), noises, workers, seconds=seconds)
     rows = [
         row(Mode(best.density, peak) if peak else ignorable, rate, noise)
         for noise, line in zip(noises, lines, strict=True)

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from estimation.almond.fit import quick_effect
-from estimation.effect.estimate import Effect, estimate_given_cuts
+from estimation.effect.estimate import Effect, estimate_effect
 from estimation.effect.simple_estimates import discontinuity, naive_comparison
-from estimation.errors import NotEstimableError, RtiplanError
-from estimation.model.growth import CHANCE
+from estimation.errors import NotEstimableError, RtiplanError, WrongTypeError
 from estimation.placements.cuts import Cuts, find_cuts
-from estimation.records import Records, check_records
+from estimation.posterior import CHANCE
+from estimation.records import Records
 from estimation.threads import one_blas_thread
 
 _DEFAULT = (
@@ -48,16 +48,12 @@ class Comparison:
         return self.table.drop(columns="why").round(2).to_string(index=False)
 
 
+@one_blas_thread
 def compare_estimates(records: Records, effect: Effect | None = None) -> Comparison:
     """Estimate the effect in five ways. Pass `effect` if you have the default estimate already."""
-    check_records(records)
-    cuts = find_cuts(records)
-    return compare_given_cuts(records, cuts, effect or estimate_given_cuts(records, cuts, seed=0))
-
-
-@one_blas_thread
-def compare_given_cuts(records: Records, cuts: Cuts, effect: Effect) -> Comparison:
-    """Compare the estimates, for a caller that has found the cuts already."""
+    cuts, effect = find_cuts(records), estimate_effect(records) if effect is None else effect
+    if not isinstance(effect, Effect):
+        raise WrongTypeError.of(effect, "the result of estimate_effect")
     judged = not cuts.strict and effect.route == "rule"
     rows = [
         ("Default", effect.mean, *effect.interval(), _DEFAULT),

@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import softmax
 
-from estimation.arrays import Floats, group_means
+from estimation.arrays import Floats, centred, group_means
 from estimation.effect import misfit
 from estimation.effect.design import (
     CURVES,
@@ -159,9 +159,7 @@ class Regression:
         cell, gap = self._design.cell[rows], self._calibration.series.gap[rows]
         dose = self._design.history.dose[rows, 0]
         belief, hidden = self._columns.residuals.after[rows - 1][:, [0, 2]].T
-        share, belief = (
-            values - group_means(values, cell)[cell] for values in (dose / gap.mean(), belief)
-        )
+        share, belief = (centred(values, cell) for values in (dose / gap.mean(), belief))
         compared = group_means(share**2, cell)[cell] > 1e-12
         share, belief, hidden = share[compared], belief[compared], hidden[compared]
         slope = share @ belief / (belief @ belief + 1e-12)

@@ -53,12 +53,12 @@ class Design:
 
 def build_design(records: Records, cuts: Cuts) -> Design:
     """Arrange the screening tests for comparison."""
-    history, screened = records.screenings, records.screened
-    first, window = history.first, records.column("window")[screened]
+    history = records.screenings
+    first, window = history.first, records.at_screenings("window")
     student = np.cumsum(first, dtype=np.int64)
     # A gap belongs to where the student was at its start.
     labels = {
-        name: previous(records.column(name)[screened], first)
+        name: previous(records.at_screenings(name), first)
         for name in ("school", "classroom", "group")
         if name in records.table
     }
@@ -67,7 +67,7 @@ def build_design(records: Records, cuts: Cuts) -> Design:
     sham_share = share + _SHAM_DISTANCE * (1 if share < 0.6 else -1)
     instrument, windows = Instrument(records, cuts), group_rows(window)
     # Where nobody has any, support may be unrecorded, and its step would pass for misfit.
-    year, grade = (previous(records.column(name)[screened], first) for name in ("year", "grade"))
+    year, grade = (previous(records.at_screenings(name), first) for name in ("year", "grade"))
     site = group_ids(labels["school"], year, grade)
     used = ~first & (np.bincount(site, history.dose.any(axis=1) & ~first) > 0)[site]
     cell, clusters = group_ids(window, labels["school"], first, used), [student, *clusters]

@@ -7,20 +7,22 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from estimation.arrays import Floats
+from estimation.arrays import Floats, shuffled_shares
 from estimation.clock import SCHOOL_YEAR, WEEK
 from estimation.effect import misfit
 from estimation.effect.contrast import Contrast, Regression, Route
 from estimation.effect.design import build_design
-from estimation.errors import NotEstimableError, RtiplanError
+from estimation.errors import NotEstimableError
 from estimation.model.calibration import Calibration, Calibrator
-from estimation.model.growth import CHANCE, GrowthModel
+from estimation.model.growth import GrowthModel
 from estimation.placements.cuts import CASELOAD, Cuts, find_cuts
-from estimation.posterior import CHAINS, Posterior
-from estimation.records import Records, check_records
+from estimation.posterior import CHAINS, CHANCE, Posterior
+from estimation.records import Records
 from estimation.threads import one_blas_thread
+from estimation.values import interval_level, whole_number
 
 MIN_SEATED = 10
+SECONDS_A_SCORE = 1e-5  # roughly, for sharing out work
 _DRAWS = 1000
 _WEAK_INSTRUMENT = 20.0
 _MAX_PASSES = 10
@@ -67,8 +69,7 @@ class Effect(Posterior):
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """Return the central interval."""
-        if not 0 < level < 1:
-            raise RtiplanError(f"An interval's level is between 0 and 1, not {level}.")
+        level = interval_level(level)
         lower, upper = np.quantile(self.draws["effect"], [(1 - level) / 2, (1 + level) / 2])
         return float(lower), float(upper)
 
@@ -102,15 +103,10 @@ class Effect(Posterior):
         return f"Effect({self.mean:.3g} points a year, 95% interval {lower:.3g} to {upper:.3g})"
 
 
+@one_blas_thread
 def estimate_effect(records: Records, seed: int = 0) -> Effect:
     """Estimate the effect of Tier 2, or raise `NotEstimableError` and say what data would."""
-    check_records(records)
-    return estimate_given_cuts(records, find_cuts(records), seed)
-
-
-@one_blas_thread
-def estimate_given_cuts(records: Records, cuts: Cuts, seed: int) -> Effect:
-    """Estimate the effect, for a caller that has found the cuts already."""
+    cuts, seed = find_cuts(records), whole_number(seed, "seed")
     students_seated = _count_seated(records)
     calibrator = Calibrator(records)
     design = build_design(records, cuts)
@@ -249,7 +245,7 @@ def _beyond_chance(difference: float, std: float) -> float:
 def _draw(contrast: Contrast, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Draw the effect and the misfit. Stratifying keeps the seed's influence small."""
     size = CHAINS * _DRAWS
-    outer, inner = ((rng.permutation(size) + 0.5) / size for _ in range(2))
+    outer, inner = shuffled_shares(size, rng), shuffled_shares(size, rng)
     index = np.searchsorted(np.cumsum(contrast.weight), outer)
     std = np.sqrt(contrast.variance[index])
     effect = contrast.mean[index] + std * stdtrit(contrast.freedom, inner)

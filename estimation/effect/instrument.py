@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Bools, Floats, group_ids, group_means, previous, running_sum
+from estimation.arrays import Bools, Floats, centred, group_ids, previous, running_sum
 from estimation.placements.cuts import Cuts
 from estimation.placements.rules import Rule, favours_low
 from estimation.placements.seating import Seating
@@ -34,8 +34,8 @@ class Instrument:
         signed = np.full(len(value), np.nan)
         if (rows := rows & ~np.isnan(value)).any():
             seated, site = self._cuts.seated, self._cuts.seating.site
-            centred = value[rows] - group_means(value[rows], site[rows])[site[rows]]
-            signed[rows] = value[rows] * (-1 if centred @ seated[rows] > 0 else 1)
+            deviation = centred(value[rows], site[rows])
+            signed[rows] = value[rows] * (-1 if deviation @ seated[rows] > 0 else 1)
             split = Split(signed, seated, site, rising(signed, rows))
             self._prescribed[rows], self._on_scores[rows] = split.prescriptions()[rows], False
         return signed

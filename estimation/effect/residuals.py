@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from estimation.arrays import Bools, Floats, Ints, group_means
+from estimation.arrays import Bools, Floats, Ints, centred
 from estimation.effect import misfit
 from estimation.model import kalman
 from estimation.model.calibration import Calibration
@@ -47,12 +47,11 @@ class Residuals:
         """Return each forecast error less its cell's mean, in the SDs that the model expects."""
         error = series.value - self.before[:, 0]
         variance = (self.before[:, 2] + series.noise) * np.maximum(1 - 1 / size, 0.5)
-        return (error - group_means(error, self._cell)[self._cell]) / np.sqrt(variance)
+        return centred(error, self._cell) / np.sqrt(variance)
 
     def centred(self, values: Floats) -> Floats:
         """Take out each cell's weighted mean."""
-        mass = np.maximum(np.bincount(self._cell, self.weight), 1e-300)
-        return values - (np.bincount(self._cell, values * self.weight) / mass)[self._cell]
+        return centred(values, self._cell, self.weight)
 
 
 def _relative_size(error: Floats, forecast: Floats, rows: Bools) -> Floats:

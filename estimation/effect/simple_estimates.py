@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimation.arrays import Bools, Floats, Ints, group_ids, group_means, previous
+from estimation.arrays import Bools, Floats, Ints, centred, group_ids, group_means, previous
 from estimation.errors import NotEstimableError
 from estimation.placements.cuts import Cuts
 from estimation.records import Records
@@ -33,8 +33,8 @@ def discontinuity(records: Records, cuts: Cuts) -> Estimate:
     The fit is local linear, with a triangular kernel and the score before as a covariate. The
     side of the cut is an instrument for the dose, which makes it fuzzy where there are exceptions.
     """
-    history, window = records.screenings, records.column("window")[records.screened]
-    deviation = history.score - group_means(history.score, window)[window]
+    history, window = records.screenings, records.at_screenings("window")
+    deviation = centred(history.score, window)
     std = np.sqrt(group_means(deviation**2, window))[window]
     cut, side = (cuts.cut, cuts.seated) if cuts.strict else (cuts.prescribed_cut, cuts.prescribed)
     distance = (history.score - cut) / np.where(std > 0, std, np.nan)
@@ -53,17 +53,15 @@ def _gain_per_dose(
     weight: Floats,
 ) -> Estimate:
     """Regress the gains up to these tests on the dose, within each pair of windows."""
-    history, window = records.screenings, records.column("window")[records.screened]
+    history, window = records.screenings, records.at_screenings("window")
     student, dose = np.cumsum(history.first)[rows], history.dose[rows]
-    if min(np.count_nonzero(np.bincount(student, kind)) for kind in (dose[:, 0], ~dose.any(1))) < (
-        _FEWEST
-    ):
+    sizes = (np.count_nonzero(np.bincount(student, kind)) for kind in (dose[:, 0], ~dose.any(1)))
+    if min(sizes) < _FEWEST:
         raise NotEstimableError("It has too few students on one side to compare.")
     pair, gain = group_ids(window[rows], window[rows - 1]), np.diff(history.score)[rows - 1]
-    mass = np.bincount(pair, weight)
     columns = np.array(
         [
-            (values - (np.bincount(pair, values * weight) / mass)[pair]) * np.sqrt(weight)
+            centred(values, pair, weight) * np.sqrt(weight)
             for values in (gain, dose[:, 0], instrument, dose[:, 1], *controls)
         ]
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chi2
 
-from estimation.arrays import Floats, Ints, group_ids, group_means
+from estimation.arrays import Floats, centred, group_ids, group_means
 from estimation.lps.study import Study
 from estimation.lps.trial import Trial
 
@@ -17,7 +17,7 @@ def balance_table(study: Study, trial: Trial) -> pd.DataFrame:
     `std_diff` compares the arms within blocks, in pooled SDs.
     """
     rows, arm = [], trial.z.astype(np.int64)
-    contrast = trial.z - group_means(trial.z, trial.block)[trial.block]
+    contrast = centred(trial.z, trial.block)
     for name, level, values in _levels(study, trial):
         means = group_means(values, arm)
         pooled = np.sqrt(np.sum((values - means[arm]) ** 2) / (trial.size - 2))
@@ -37,18 +37,14 @@ def balance_p_value(study: Study, trial: Trial) -> float:
     block = np.rint(group_means(trial.block, unit)).astype(np.int64)
     z = group_means(trial.z, unit)
     share, count = group_means(z, block)[block], np.bincount(block)[block]
-    totals = [np.bincount(unit, _centred(x, trial.block) / x.std()) for x in columns]
-    centred = np.column_stack([_centred(total, block) for total in totals])
+    totals = [np.bincount(unit, centred(x, trial.block) / x.std()) for x in columns]
+    deviation = np.column_stack([centred(total, block) for total in totals])
     weight = share * (1 - share) * count / np.maximum(count - 1, 1)
-    difference, covariance = (z - share) @ centred, (weight * centred.T) @ centred
+    difference, covariance = (z - share) @ deviation, (weight * deviation.T) @ deviation
     sizes, directions = np.linalg.eigh(covariance)
     varies = sizes > 1e-9 * trial.size
     statistic = np.sum((difference @ directions[:, varies]) ** 2 / sizes[varies])
     return float(chi2.sf(statistic, varies.sum()))
-
-
-def _centred(values: np.ndarray, group: Ints) -> Floats:
-    return values - group_means(values, group)[group]
 
 
 def _levels(study: Study, trial: Trial) -> list[tuple[str, str, Floats]]:

@@ -39,10 +39,6 @@ class Latents:
     items: Floats
     """As the measurement model takes them with that eta."""
 
-    def spaced(self, count: int) -> Ints:
-        """Return the indices of this many of the joint draws, evenly spread."""
-        return np.unique(np.linspace(0, len(self.eta) - 1, count).astype(int))
-
 
 class Recorder:
     """Takes each chain's states in order."""

@@ -11,6 +11,7 @@ from estimation.arrays import Floats
 from estimation.lps.items import Share
 from estimation.lps.trial import Trial
 
+NO_RESPONSE_MODEL = "The observed share has no model of the responses."
 _MAX_PRIOR_SHARE, _MIN_F = 0.1, 10
 
 

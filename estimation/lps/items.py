@@ -11,8 +11,9 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from estimation.arrays import Bools, Floats, Ints
-from estimation.errors import RecordsError, RtiplanError
+from estimation.errors import RecordsError
 from estimation.lps.kernels import INFO, ITEM, LOG, SCORE, compile_pass, compiled, exp, log
+from estimation.values import check_choice
 
 MAX_CATEGORIES = 12
 
@@ -289,8 +290,7 @@ MEASUREMENTS = {
 
 def measurement_named(name: str) -> Measurement:
     key = str(name).lower()
-    if (key := {"grm": "graded"}.get(key, key)) not in MEASUREMENTS:
-        raise RtiplanError(f"measurement must be one of {', '.join(MEASUREMENTS)}, not {name!r}.")
+    check_choice(key := {"grm": "graded"}.get(key, key), "measurement", MEASUREMENTS)
     return MEASUREMENTS[key]
 
 

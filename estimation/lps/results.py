@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from estimation.arrays import Floats
 from estimation.convergence import Diagnosis
-from estimation.errors import RtiplanError
+from estimation.errors import WrongTypeError
 from estimation.lps.balance import balance_p_value, balance_table
 from estimation.lps.draws import DIMS, Latents
 from estimation.lps.identification import LpsCheck, judge_identification
@@ -19,6 +19,7 @@ from estimation.lps.study import Study
 from estimation.lps.trial import Trial, prepare
 from estimation.posterior import Posterior
 from estimation.reading.files import Source
+from estimation.values import interval_level
 
 _STRAIGHT_CONTROLS = (
     "The controls' outcome is taken as straight in eta, so a bend that both arms share, as from a "
@@ -28,15 +29,19 @@ _STRAIGHT_CONTROLS = (
 
 def summarise(draws: Floats, level: float = 0.95) -> dict[str, Floats]:
     """Return the mean, SD and central interval of draws that run down the first axis."""
-    if not 0 < level < 1:
-        raise RtiplanError(f"level must lie between 0 and 1, not {level!r}.")
+    level = interval_level(level)
     lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
     return {"mean": draws.mean(axis=0), "sd": draws.std(axis=0), "lower": lower, "upper": upper}
 
 
 def need_outcome(fit: object) -> None:
     if not isinstance(fit, LpsFit):
-        raise RtiplanError(f"This takes the result of fit_lps, not a {type(fit).__name__}.")
+        raise WrongTypeError.of(fit, "the result of fit_lps")
+
+
+def need_fit(fit: object) -> None:
+    if not isinstance(fit, MeasurementFit):
+        raise WrongTypeError.of(fit, "the result of fit_lps or fit_measurement")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from estimation.errors import RtiplanError
 from estimation.lps.items import Share, measurement_named
+from estimation.values import whole_number
 
 # For each column of categories: its levels, their shares, and what each adds to eta.
 _CATEGORIES = {
@@ -46,7 +47,7 @@ def simulate_mastery_trial(
     log. `messy` adds the paper's shares of missing covariates, sections cut short, and a few
     logs from controls.
     """
-    model, rng = measurement_named(measurement), np.random.default_rng(seed)
+    model, rng = measurement_named(measurement), np.random.default_rng(whole_number(seed, "seed"))
     if isinstance(model, Share) or min(blocks, class_size, sections) < 2:
         raise RtiplanError("A trial takes a measurement model, and sizes of 2 or more.")
     teacher = np.repeat(np.arange(2 * blocks * _TEACHERS), class_size)

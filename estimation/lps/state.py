@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimation.arrays import Floats, group_means
+from estimation.arrays import Floats, centred, group_means
 from estimation.lps.items import Share
 from estimation.lps.trial import Trial
 
@@ -106,14 +106,14 @@ def starting_state(trial: Trial, rng: np.random.Generator) -> State:
 def _first_component(trial: Trial) -> tuple[Floats, Floats]:
     """Return students' rough scores, and -1 for each item that runs against the others."""
     log = trial.log
-    centred = log.y - group_means(log.y, log.item)[log.item]
-    centred /= np.sqrt(group_means(centred**2, log.item) + 1e-9)[log.item]
+    deviation = centred(log.y, log.item)
+    deviation /= np.sqrt(group_means(deviation**2, log.item) + 1e-9)[log.item]
     direction = np.ones(len(log.key))
     for _ in range(4 if "slope" in trial.model.parameters else 0):
-        signed = centred * direction[log.item]
+        signed = deviation * direction[log.item]
         others = np.bincount(log.student, signed)[log.student] - signed
-        agreement = np.bincount(log.item, centred * others)
+        agreement = np.bincount(log.item, deviation * others)
         direction = 0.5 * direction + 0.5 * agreement / (np.abs(agreement).max() + 1e-9)
     direction = np.where(direction * direction.sum() < 0, -1.0, 1.0)
-    score = np.bincount(log.student, centred * direction[log.item]) / (log.worked + 3)
+    score = np.bincount(log.student, deviation * direction[log.item]) / (log.worked + 3)
     return (score - score.mean()) / (score.std() + 1e-9), direction

@@ -16,6 +16,7 @@ from estimation.privacy import few
 from estimation.reading.files import Source
 from estimation.reading.sheet import fold, tidy
 from estimation.reading.tables import read_table
+from estimation.values import ENGINES, check_choice, whole_number
 
 ResponseSource: TypeAlias = Source | Sequence[str]
 """A long or wide table, or the names of the items' columns in the table of students."""
@@ -49,15 +50,13 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, choices in (("effect", ("linear", "quadratic")), ("engine", ("native", "stan"))):
-            if (value := getattr(self, name)) not in choices:
-                raise RtiplanError(f"{name} must be {' or '.join(choices)}, not {value!r}.")
+        check_choice(self.effect, "effect", ("linear", "quadratic"))
+        check_choice(self.engine, "engine", ENGINES)
+        object.__setattr__(self, "seed", whole_number(self.seed, "seed"))
         if not 0 <= self.rare <= 1:
             raise RtiplanError(f"rare is a share, from 0 to 1, not {self.rare!r}.")
         if self.max_unlogged is not None and not 0 < self.max_unlogged <= 1:
             raise RtiplanError(f"max_unlogged is a share above 0, not {self.max_unlogged!r}.")
-        if not isinstance(self.seed, int | np.integer) or self.seed < 0:
-            raise RtiplanError(f"seed must be a whole number, 0 or more, not {self.seed!r}.")
         if len(set(self.groups)) < len(self.groups):
             raise RtiplanError("groups names a column twice.")
 

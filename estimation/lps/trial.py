@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Bools, Floats, Ints, group_means
+from estimation.arrays import Bools, Floats, Ints, centred, group_means
 from estimation.errors import NotEstimableError, RecordsError, RtiplanError
 from estimation.lps.covariates import Terms
 from estimation.lps.grouping import codes_of, nested_groups, share_inside
@@ -350,6 +350,6 @@ def _standardised(outcome: pd.Series, arm: Bools, block: Ints) -> tuple[Floats, 
     y = outcome.to_numpy()
     if min(np.ptp(y[arm]), np.ptp(y[~arm])) == 0:
         raise NotEstimableError(f"The outcome {outcome.name!r} does not vary within an arm.")
-    within = y - group_means(y, arm.astype(np.int64))[arm.astype(np.int64)]
+    within = centred(y, arm.astype(np.int64))
     mean, sd = float(y.mean()), float(np.sqrt(within @ within / (len(y) - 2)))
     return (y - mean) / sd, mean, sd

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from estimation.arrays import Floats, group_ids, group_means, running_sum
+from estimation.arrays import Floats, centred, group_ids, group_means, running_sum
 from estimation.errors import ConvergenceError, RtiplanError
 from estimation.model import kalman, priors
 from estimation.model.growth import GrowthModel
@@ -33,7 +33,7 @@ class Calibrator:
 
     def __init__(self, records: Records) -> None:
         self.history = history = records.screenings
-        self.window = window = group_ids(records.column("window")[records.screened])
+        self.window = window = group_ids(records.at_screenings("window"))
         self.total_dose = running_sum(history.dose, history.first)
         self._gap = history.gap
         table = records.table[records.screened]
@@ -47,9 +47,9 @@ class Calibrator:
         self._grade = self._windows.grade.factorize()[0]
         self._windows["grade"] = self._windows.grade.astype(str)
         season = table.season.to_numpy()
-        self._lateness = season - group_means(season, window)[window]
+        self._lateness = centred(season, window)
         self._tests = self._windows.tests.to_numpy()
-        deviation = history.score - group_means(history.score, window)[window]
+        deviation = centred(history.score, window)
         if not np.abs(deviation).max() > 1e-9 * np.abs(history.score).max():
             raise RtiplanError(
                 "No two students have different scores in the same window, so the test's scale "

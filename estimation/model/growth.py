@@ -4,19 +4,20 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
 from estimation.arrays import Floats, ends
-from estimation.errors import RtiplanError
+from estimation.errors import RtiplanError, WrongTypeError
 from estimation.model import kalman
 from estimation.model.forecast import Forecast
 from estimation.model.measurement import Norms, ScoreScale, Windows
 from estimation.model.simulation import Placement, Simulation, simulate
-from estimation.records import History, Occasions, Records
-
-CHANCE = 1.96  # standard errors that chance can explain, for the estimate and the planner alike
+from estimation.posterior import CHANCE
+from estimation.records import History, Occasions, Records, check_records
+from estimation.values import amount, interval_level
 
 _LIMITS = {
     "obs_std": (1e-12, math.inf, "positive"),
@@ -144,17 +145,18 @@ class GrowthModel:
 
     def log_likelihood(self, records: Records) -> float:
         """Return the log density of the scaled scores given the doses, states integrated out."""
-        history = records.history
+        history = check_records(records).history
         spread = self.norms(history.age, history.occasions).spread[~np.isnan(history.score)]
         return kalman.log_likelihood(self.series(history), self.dynamics) - np.log(spread).sum()
 
     def filter(self, records: Records) -> pd.DataFrame:
         """Return the belief about each student at each test, from the tests up to it."""
-        return _beliefs(records, kalman.run_filter(self.series(records.history), self.dynamics)[1])
+        series = self.series(check_records(records).history)
+        return _beliefs(records, kalman.run_filter(series, self.dynamics)[1])
 
     def smooth(self, records: Records) -> pd.DataFrame:
         """Return the belief about each student at each test, from all of their tests."""
-        series = self.series(records.history)
+        series = self.series(check_records(records).history)
         return _beliefs(records, kalman.run_smoother(series, self.dynamics)[1])
 
     def project(self, history: History, ahead: Floats, dose: float = 0.0) -> Forecast:
@@ -182,13 +184,12 @@ class GrowthModel:
 
         The columns are `student`, `mean`, and `lower` and `upper` for a central interval.
         """
-        latest = records.table[ends(records.history.first)]
+        latest = check_records(records).table[ends(records.history.first)]
         ahead = records.clock.time_of(time) - latest.time.to_numpy()
         if not (ahead >= -1e-9).all():
             last = records.clock.spell(latest.time.max())
             raise RtiplanError(f"Forecast for the latest test, {last}, or later; or use smooth.")
-        if not (0 < level < 1 and dose >= 0):
-            raise RtiplanError("level must be between 0 and 1, and dose must be zero or more.")
+        level, dose = interval_level(level), amount(dose, "dose")
         forecast = self.project(records.history, np.maximum(ahead, 0), dose)
         return pd.DataFrame(
             {
@@ -208,6 +209,22 @@ class GrowthModel:
     ) -> Simulation:
         """Test `n_students` at each of `times`, and seat them after each test by `placement`."""
         return simulate(self, n_students, np.asarray(times, dtype=float), placement, seed)
+
+
+class HasModel(Protocol):
+    @property
+    def model(self) -> GrowthModel: ...
+
+
+ModelSource = GrowthModel | HasModel
+"""A model, or a fit that has one."""
+
+
+def model_of(fit: object) -> GrowthModel:
+    """Return the model of a fit, or the model itself."""
+    if not isinstance(model := getattr(fit, "model", fit), GrowthModel):
+        raise WrongTypeError.of(fit, "a GrowthModel, or a fit from estimate_effect or fit_growth")
+    return model
 
 
 def _beliefs(records: Records, beliefs: Floats) -> pd.DataFrame:

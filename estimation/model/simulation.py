@@ -17,6 +17,7 @@ from estimation.arrays import Floats, Ints
 from estimation.errors import RtiplanError
 from estimation.model.measurement import Norms
 from estimation.model.streams import Streams
+from estimation.values import checked_tiers
 
 if TYPE_CHECKING:
     from estimation.model.growth import GrowthModel
@@ -350,7 +351,8 @@ def simulate(
     for _ in times:
         score, cohort = cohorts.advance(only)[0].copy(), cohorts.cohort(0)
         if placement:
-            cohorts.tier[0] = tier = _checked(placement(score.copy(), cohort, judgement), score)
+            placed = placement(score.copy(), cohort, judgement)
+            cohorts.tier[0] = tier = checked_tiers(placed, score.shape)
         seen = {"score": score, "tier": tier}
         truth = {"true_score": cohort.score(), "proficiency": cohort.proficiency}
         truth["slope"] = cohort.slope
@@ -368,10 +370,3 @@ def simulate(
     if model.group_std:
         scores["group"] = group_labels(scores["group"].to_numpy())
     return Simulation(scores, truths)
-
-
-def _checked(placed: np.ndarray, score: Floats) -> np.ndarray:
-    tier = np.array(placed)
-    if tier.shape != score.shape or tier.dtype == bool or not np.isin(tier, (1, 2, 3)).all():
-        raise RtiplanError("A placement must give each student a tier: 1, 2 or 3.")
-    return tier

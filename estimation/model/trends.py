@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Floats, Ints, group_means
+from estimation.arrays import Floats, Ints, centred
 from estimation.clock import WEEK
 
 _MIN_SPAN = 4 * WEEK  # over less, a difference between forms would pass for fast growth
@@ -37,7 +37,7 @@ def _line(
     """Fit one slope to the windows' means, with an intercept for each level."""
     weight = windows.tests.to_numpy() / windows.tests.mean()
     x, y = (
-        values - (group_means(weight * values, level) / group_means(weight, level))[level]
+        centred(values, level, weight)
         for values in (windows[clock].to_numpy(), windows["mean"].to_numpy())
     )
     if np.ptp(x) < _MIN_SPAN:

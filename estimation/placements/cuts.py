@@ -8,7 +8,7 @@ from estimation.arrays import Bools, Floats, Ints, group_ids, latest, starts
 from estimation.placements.rules import Fit, Rule, with_column, with_lags, with_two_cuts
 from estimation.placements.seating import Seating, find_seating, likeliest_scores
 from estimation.placements.thresholds import Split, rising
-from estimation.records import Records
+from estimation.records import Records, once_per_records
 
 CASELOAD = (
     "Nearly every student in these records had a seat at some time, as in an export of the Tier 2 "
@@ -44,6 +44,7 @@ class Cuts:
         )
 
 
+@once_per_records
 def find_cuts(records: Records) -> Cuts:
     """Find each school's cut in each window, or each classroom's if that predicts better."""
     seating = find_seating(records)
@@ -54,7 +55,7 @@ def find_cuts(records: Records) -> Cuts:
     splits = [Split(score, seated, groups, order) for groups in levels]
 
     # A school that moved nobody took no new decision, though the scores have changed.
-    opening = seating.first | starts(records.column("year")[records.screened])
+    opening = seating.first | starts(records.at_screenings("year"))
     again = decided & ~opening
     moved = np.bincount(site, again & (seated != seating.was_seated))
     kept = (moved == 0) & (2 * np.bincount(site, again) >= np.bincount(site, decided))
@@ -89,7 +90,7 @@ def find_cuts(records: Records) -> Cuts:
     recorded, recorded_fit = {}, fit
     for name, kind in (("lottery", Rule.LOTTERY), ("rating", Rule.RATING)):
         if name in records.table:
-            recorded[name] = records.column(name)[records.screened]
+            recorded[name] = records.at_screenings(name)
             recorded_fit = with_column(recorded_fit, seating, recorded[name], kind)
 
     on_latest = (fit.rule == Rule.CUT) | (fit.rule == Rule.TWO_CUTS)
@@ -122,7 +123,7 @@ def _classrooms(records: Records, seating: Seating) -> list[Ints]:
     """Return the classrooms of each site, unless they are really the Tier 2 groups."""
     if "classroom" not in records.table:
         return []
-    rooms = group_ids(seating.site, records.column("classroom")[records.screened])
+    rooms = group_ids(seating.site, records.at_screenings("classroom"))
     seats, size = np.bincount(rooms, seating.seated), np.bincount(rooms)
     return [rooms] if 2 * seats[seats == size].sum() <= seats.sum() else []
 

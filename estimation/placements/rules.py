@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
 
-from estimation.arrays import Bools, Floats, Ints, group_ids, group_means
+from estimation.arrays import Bools, Floats, Ints, centred, group_ids
 from estimation.placements.seating import Seating
 from estimation.placements.thresholds import Split, rising
 
@@ -160,7 +160,7 @@ def contested(value: Floats, seated: Bools, pool: Ints, among: Bools) -> tuple[F
 def favours_low(seating: Seating, pool: Ints, entrants: Bools) -> bool:
     """Say whether the winners of a supposed lottery score lower than chance allows."""
     won, score = (
-        values - group_means(values, pool[entrants])[pool[entrants]]
+        centred(values, pool[entrants])
         for values in (seating.seated[entrants], seating.score[entrants])
     )
     return bool(won @ score < -3.5 * np.linalg.norm(won * score))

@@ -54,7 +54,7 @@ def find_seating(records: Records) -> Seating:
     # Losing a seat by missing a test follows from the records; gaining one does not.
     moved = changed & ~settling & (seated | ~np.isnan(records.column("score")))
 
-    student, window, score = (records.column(n)[screened] for n in ("student", "window", "score"))
+    student, window, score = (records.at_screenings(n) for n in ("student", "window", "score"))
     site = group_ids(window, school[screened])
     steady = np.bincount(anchor, changed & ~screened)[anchor][screened] == 0
     moved[screened] = _uneven_spells(records, site, window, settled > 1, steady)
@@ -114,9 +114,8 @@ def likeliest_scores(records: Records, seating: Seating) -> Floats:
     sign = np.where(seating.seated, 1, -1)
     best, before = sign * seating.score, np.cumsum(screened)[extra] - 1
     for near in (np.maximum(before, 0), np.minimum(before + 1, len(best) - 1)):
-        rival = (seating.student[near] == records.column("student")[extra]) & monitored[screened][
-            near
-        ]
+        rival = seating.student[near] == records.column("student")[extra]
+        rival &= monitored[screened][near]
         rival &= (opens[near] <= time[extra]) & (time[extra] <= closes[near])
         np.minimum.at(best, near[rival], (sign[near] * score[extra])[rival])
     return sign * best

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from estimation.arrays import Bools, Floats, Ints, ends, running_sum, starts
+from estimation.arrays import Bools, Floats, Ints, ends, group_order, running_sum, starts
 
 
 class Split:
@@ -14,9 +14,7 @@ class Split:
 
     def __init__(self, value: Floats, seated: Bools, group: Ints, rows: Ints) -> None:
         self.size = len(value)
-        # A narrow type makes the stable sort a radix sort.
-        narrow = group[rows].astype(np.min_scalar_type(group.max(initial=0)))
-        self.rows = rows = rows[np.argsort(narrow, kind="stable")]
+        self.rows = rows = rows[group_order(group[rows])]
         self.seated, value, group = seated[rows], value[rows], group[rows]
 
         # A block is the students of one group who have the same value.

@@ -18,12 +18,12 @@ from estimation.reading.layouts.declaration import (
     Layout,
     Role,
     builtin_layouts,
-    listed,
     user_layout,
 )
 from estimation.reading.layouts.matching import NEEDED, Found, Titled, find_tests, title_key
 from estimation.reading.sheet import Sheet, tidy
 from estimation.records import Input
+from estimation.values import several
 
 LayoutSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 _LOOKS_LIKE_SPELLS = 3  # known titles
@@ -164,7 +164,7 @@ class Opener:
         base = builtin_layouts()["plain" if role == "scores" else role]
         own = [layout for layout in self._own if layout.holds == role]
         named = [*base.columns.values(), *(titles for each in own for titles in each.required)]
-        known = {title_key(title) for titles in named for title in listed(titles)}
+        known = {title_key(title) for titles in named for title in several(titles)}
         count, titles = max(
             (
                 (len(known & set(map(title_key, h.titles))), h.titles)

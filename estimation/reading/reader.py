@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -33,9 +32,7 @@ from estimation.reading.spells import Spells
 from estimation.reading.terms import parse_term
 from estimation.reading.timing import Calendar
 from estimation.records import Records
-
-_T = TypeVar("_T")
-Several: TypeAlias = _T | list[_T] | tuple[_T, ...] | None
+from estimation.values import Several, several
 
 
 def read_records(
@@ -72,13 +69,13 @@ def read_records(
     calendar = _calendar(date_order, year_start_month, school_year)
     if full_minutes is not None and not (isinstance(full_minutes, Real) and 0 < full_minutes < 1e4):
         raise RecordsError(f"full_minutes is a positive number of minutes, not {full_minutes!r}.")
-    if not _listed(scores):
+    if not several(scores):
         raise RecordsError("Give at least one file or table of scores.")
-    opener = Opener(_listed(layout), _listed(subgroups))
-    joins = bool(_listed(interventions) or _listed(students))
-    opened = opener.open(_listed(scores), ["scores", "students"], sheet, other_ids=joins)
-    opened += opener.open(_listed(students), ["students"])
-    opened += opener.open(_listed(interventions), ["interventions"])
+    opener = Opener(several(layout), several(subgroups))
+    joins = bool(several(interventions) or several(students))
+    opened = opener.open(several(scores), ["scores", "students"], sheet, other_ids=joins)
+    opened += opener.open(several(students), ["students"])
+    opened += opener.open(several(interventions), ["interventions"])
     opener.check_all_used()
     tests, lists, spells = (
         [each for each in opened if each.parts[0].layout.holds == role]
@@ -90,15 +87,9 @@ def read_records(
         read_scores(tests, None if measure is None else str(measure), calendar), opener
     )
     builder.place_in_years(Sheet.join(lists) if lists else None, calendar)
-    builder.add_doses(spells, _listed(subjects), date_order, full_minutes)
+    builder.add_doses(spells, several(subjects), date_order, full_minutes)
     builder.find_screenings()
     return builder.records()
-
-
-def _listed(given: Several[_T]) -> list[_T]:
-    if isinstance(given, list | tuple):
-        return list(given)
-    return [] if given is None else [given]
 
 
 def _calendar(date_order: DateOrder | None, month: int, school_year: str | None) -> Calendar:

@@ -10,10 +10,11 @@ from estimation.errors import RecordsError
 from estimation.reading import cells, files
 from estimation.reading.files import Grid, Header, Source
 from estimation.reading.layouts.body import TOTALS
-from estimation.reading.layouts.declaration import Layout, builtin_layouts, listed
+from estimation.reading.layouts.declaration import Layout, builtin_layouts
 from estimation.reading.layouts.matching import Titled
 from estimation.reading.opening import some_titles
 from estimation.reading.sheet import Column, Part, Sheet
+from estimation.values import several
 
 _NO_TEXT = ("", "NA", "N/A", "#N/A", "n/a", "NaN", "NULL", "null")
 
@@ -86,7 +87,7 @@ def _find_header(grid: Grid, wanted: list[str]) -> tuple[Header, dict[int, str]]
     """Take the first row with most of the wanted titles, and that is not much shorter than any."""
     headers = list(grid.headers()) or [Header(0, [])]
     widest = max(sum(map(bool, header.titles)) for header in headers)
-    also = listed(builtin_layouts()["students"].columns["student"])
+    also = several(builtin_layouts()["students"].columns["student"])
     fits = []
     for header in headers:
         titled = Titled(grid.name, header.titles)

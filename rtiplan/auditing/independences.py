@@ -7,7 +7,7 @@ from pgmpy.ci_tests import GCM
 from causal.graph import CausalGraph, spell
 from causal.independence import check_separation
 from causal.policy import Reads, unroll
-from estimation.arrays import Bools, Floats, Ints, group_means
+from estimation.arrays import Bools, Floats, Ints, centred
 from estimation.placements.rules import Fit, Rule
 from estimation.placements.seating import Seating
 
@@ -72,7 +72,7 @@ def _test(
                 edges = np.quantile(distance[rows][side], np.arange(1, _BINS + 1) / _BINS)
                 others += [side & (distance[rows] <= edge) for edge in edges]
     others = [np.nan_to_num(column.astype(float)) for column in others]
-    others = [column - group_means(column, pool[rows])[pool[rows]] for column in others]
+    others = [centred(column, pool[rows]) for column in others]
     if not (np.ptp(left) and np.ptp(others[0])):
         return 0.0, 1.0  # the rule leaves nothing to explain
     data = pd.DataFrame(np.column_stack([left, *others])).rename(columns=str)

@@ -13,7 +13,7 @@ from estimation.arrays import Floats, Ints, group_ids, starts
 from estimation.placements.cuts import Cuts, find_cuts, left_to_ties
 from estimation.placements.reviews import explained_moves
 from estimation.placements.rules import Fit, Rule, seat_limits
-from estimation.records import Records, check_records
+from estimation.records import Records
 from rtiplan.auditing.verdict import RULES, judge, reads_of
 
 _RULE_NAMES = [*(name for name, *_ in RULES.values()), "seat limit"]
@@ -56,12 +56,7 @@ class Audit:
 
 def audit(records: Records) -> Audit:
     """Find each school's rule and its exceptions, and judge the backdoors of that policy."""
-    check_records(records)
-    return audit_given_cuts(records, find_cuts(records))
-
-
-def audit_given_cuts(records: Records, cuts: Cuts) -> Audit:
-    """Audit the records, for a caller that has found the cuts already."""
+    cuts = find_cuts(records)
     fit = cuts.recorded_fit
     columns = ["student", "school", "grade", "window", "time", "score"]
     rows, decided = np.flatnonzero(records.screened), cuts.decided

@@ -13,7 +13,7 @@ from estimation.arrays import Floats, ends
 from estimation.errors import RtiplanError
 from estimation.model import kalman
 from estimation.model.forecast import Forecast
-from estimation.model.growth import GrowthModel
+from estimation.model.growth import GrowthModel, ModelSource, model_of
 from estimation.records import History
 from rtiplan.classroom.rooms import SCORE_BOUND
 from rtiplan.classroom.scenario import Observation, Scenario
@@ -25,14 +25,14 @@ _GRID = np.linspace(-6, 6, 121)  # SDs of eta
 
 
 def beliefs(
-    observation: Observation, scenario: Scenario, model: GrowthModel | None = None
+    observation: Observation, scenario: Scenario, model: ModelSource | None = None
 ) -> dict[str, Floats]:
     """Return the moments of each student's hidden state, given all that has been observed.
 
     `forecast`, `shortfall` and `chance` are for the year's end, with no more support. `model` is
     what to believe, by default the scenario's. A vector observation gives a row a classroom.
     """
-    model, history = model or scenario.model, scenario.history(observation)
+    model, history = model_of(model or scenario), scenario.history(observation)
     last, series = ends(history.first), model.series(history)
     if model.treat_by_eta or scenario.sections:
         state, eta, eta_var = _with_eta(observation, scenario, model, history, series)
@@ -94,7 +94,7 @@ class _Believer:
     """What the two wrappers share."""
 
     scenario: Scenario
-    model: GrowthModel | None
+    model: ModelSource | None
 
     def _widen(self, space: Any) -> spaces.Dict:
         if not (isinstance(space, spaces.Dict) and "scores" in space.spaces):
@@ -112,7 +112,7 @@ class BeliefObservation(
 ):
     """Adds each array of `beliefs` to a classroom's observation, as `belief_<name>`."""
 
-    def __init__(self, env: gymnasium.Env, model: GrowthModel | None = None) -> None:
+    def __init__(self, env: gymnasium.Env, model: ModelSource | None = None) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self, model=model)
         gymnasium.ObservationWrapper.__init__(self, env)
         self.scenario, self.model = env.get_wrapper_attr("scenario"), model
@@ -122,7 +122,7 @@ class BeliefObservation(
 class VectorBeliefObservation(_Believer, VectorWrapper):
     """`BeliefObservation` for a `ClassroomVectorEnv`, in any autoreset mode."""
 
-    def __init__(self, env: VectorEnv, model: GrowthModel | None = None) -> None:
+    def __init__(self, env: VectorEnv, model: ModelSource | None = None) -> None:
         VectorWrapper.__init__(self, env)
         if not hasattr(env.unwrapped, "scenario"):
             raise RtiplanError("Here, wrap each classroom in BeliefObservation instead.")

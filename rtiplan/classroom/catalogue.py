@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import ndtri
 
+from estimation.arrays import evenly_spaced
 from estimation.clock import WEEK
 from estimation.errors import RtiplanError
-from estimation.model.growth import GrowthModel
+from estimation.model.growth import GrowthModel, model_of
 from estimation.reading.cells import grade_label
 from rtiplan.classroom.scenario import Scenario
 
@@ -80,12 +81,9 @@ def _named(scenario: str, changes: dict[str, Any]) -> Scenario:
 
 
 def _twin(fit: Any, grade: str | int | None) -> dict[str, Any]:
-    model = getattr(fit, "model", fit)
-    if not isinstance(model, GrowthModel):
-        raise RtiplanError(
-            f"fit must come from estimate_effect or fit_growth, or be a GrowthModel, not a "
-            f"{type(fit).__name__}. A fit_lps result goes in trial=TrialEffect(...)."
-        )
+    if hasattr(fit, "predictor"):
+        raise RtiplanError("A fit_lps result goes in trial=TrialEffect(...), not in fit=.")
+    model = model_of(fit)
     if grade is not None:
         model = _for_grade(model, grade_label(str(grade)))
     if isinstance(fit, GrowthModel):
@@ -96,7 +94,7 @@ def _twin(fit: Any, grade: str | int | None) -> dict[str, Any]:
         drawn = {name: fit.draws[name].ravel() for name in names}
     draws = (
         replace(model, treat_std=0.0, **{name: values[index] for name, values in drawn.items()})
-        for index in _thinned(len(drawn["treat_eff"]))
+        for index in evenly_spaced(len(drawn["treat_eff"]), _TWIN_DRAWS)
     )
     return {"model": model, "draws": tuple(draws)}
 
@@ -109,7 +107,7 @@ def _from_trial(trial: "TrialEffect", made: Scenario, given: dict[str, Any]) -> 
     if found.measurement != "rasch" or found.b2.any():
         raise RtiplanError("The classroom has Rasch logs and an effect that is linear in eta.")
     near = np.array([made.benchmark])
-    growth, kept = made.draws or (made.model,), _thinned(len(found.b0))
+    growth, kept = made.draws or (made.model,), evenly_spaced(len(found.b0), _TWIN_DRAWS)
     pairs = zip(range(max(len(growth), len(kept))), cycle(growth), cycle(kept))
     sections = made.sections if "sections" in given else round(trial.sections) or made.sections
     changes = {
@@ -121,10 +119,6 @@ def _from_trial(trial: "TrialEffect", made: Scenario, given: dict[str, Any]) -> 
         "model": trial.converted(made.model, near),
         "draws": tuple(trial.converted(each, near, row) for _, each, row in pairs),
     }
-
-
-def _thinned(count: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, _TWIN_DRAWS)).astype(int)
 
 
 def _for_grade(model: GrowthModel, grade: str) -> GrowthModel:

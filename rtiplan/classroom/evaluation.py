@@ -15,7 +15,7 @@ from scipy.special import ndtri, stdtrit
 
 from estimation.arrays import Floats
 from estimation.errors import RtiplanError
-from estimation.values import whole_number
+from estimation.values import interval_level, whole_number
 from estimation.workers import Workers, run_tasks
 from rtiplan.classroom.env import ClassroomEnv
 from rtiplan.classroom.policies import Policy
@@ -35,7 +35,6 @@ _MEASURES = ("utility", "gain", "reached", "seat_years", "cost")
 _TWIN_NOTE = "These average over the fit's posterior. They do not show that the effect is real."
 _MAX_OUTCOMES = 20_000_000
 _TASK_SECONDS = 0.5
-_WORTH_WORKERS = 10.0  # seconds of work; other processes take a few to start
 
 
 @dataclass(frozen=True)
@@ -195,8 +194,7 @@ def evaluate(
         raise RtiplanError(f"Episodes times policies times students is at most {_MAX_OUTCOMES:,}.")
     if baseline is not None and baseline not in named:
         raise RtiplanError(f"baseline must be one of the policies: {', '.join(named)}.")
-    if not 0 < level < 1:
-        raise RtiplanError(f"An interval's level is between 0 and 1, not {level}.")
+    level = interval_level(level)
     standard = _standard_subgroups(scenario)
     if taken := standard.keys() & (subgroups or {}).keys():
         raise RtiplanError(f"There is a subgroup called {min(taken)!r} already.")
@@ -254,11 +252,9 @@ def _run(play: Callable, seeds: list[int], workers: Workers) -> tuple[Floats, Fl
     start = time.perf_counter()
     parts.append(play(seeds[1:2]))
     each = max(time.perf_counter() - start, 1e-5)
-    if workers is None and each * len(seeds) < _WORTH_WORKERS:
-        workers = 1
     size = math.ceil(min(_TASK_SECONDS / each, len(seeds) / 2))
     tasks = [seeds[first : first + size] for first in range(2, len(seeds), size)]
-    parts += run_tasks(play, tasks, workers, "Episodes")
+    parts += run_tasks(play, tasks, workers, "Episodes", each * len(seeds))
     traits, outcomes = zip(*(episode for part in parts for episode in part), strict=True)
     return np.array(traits), np.array(outcomes)
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from causal.policy import Reads
-from estimation.model.growth import GrowthModel
+from estimation.model.growth import GrowthModel, ModelSource, model_of
 from rtiplan.classroom.beliefs import beliefs
 from rtiplan.classroom.env import ClassroomEnv
 from rtiplan.classroom.scenario import Observation, Scenario
@@ -20,7 +20,7 @@ from rtiplan.planning.problem import Duties, Problem, Purse, SeatCap, Year
 class PlannerPolicy:
     """Seats students as `plan` would. It believes `model`, by default the classroom's own."""
 
-    model: GrowthModel | None = None
+    model: ModelSource | None = None
     reads: ClassVar[frozenset[Reads]] = frozenset(
         {Reads.HISTORY, Reads.CLASSMATES, Reads.MONITORING, Reads.MASTERY}
     )
@@ -35,7 +35,7 @@ class PlannerPolicy:
         return decision.bound / classroom.scenario.n_students
 
     def _decide(self, observation: Observation, scenario: Scenario) -> Decision:
-        model, size = self.model or scenario.model, scenario.n_students
+        model, size = model_of(self.model or scenario), scenario.n_students
         times = scenario.decision_times[scenario.stops >= observation["step"]]
         ahead, one_cell = np.full(size, times[-1] - times[0]), np.zeros(size, dtype=np.int64)
         seats = scenario.capacity[: 1 + bool(scenario.tier3_seats)]

@@ -12,13 +12,13 @@ from estimation.arrays import Bools, Floats, Ints
 from estimation.errors import RtiplanError
 from estimation.model.simulation import Cohorts
 from estimation.model.streams import Streams
+from estimation.values import check_choice, checked_tiers
 from rtiplan.classroom.scenario import TIER3_PRIORITY, Observation, Scenario
 from rtiplan.planning.objectives import objective_named
 
 RENDER_MODES = ["ansi", "rgb_array"]
 NO_YEAR = "No year is under way. Call reset() first."
 SCORE_BOUND = 1e12  # Gymnasium's checker wants finite bounds
-_REWARDS = ("final", "gain")
 _MAX_CELLS = 50_000_000
 _FEW_SEATS = 12  # up to here, picking the highest again and again beats sorting
 
@@ -27,8 +27,7 @@ class Rooms:
     """Classrooms that each keep their own place in the year. `which` lists those to act on."""
 
     def __init__(self, scenario: Scenario, count: int, reward: str) -> None:
-        if reward not in _REWARDS:
-            raise RtiplanError(f"reward is 'final' or 'gain', not {reward!r}.")
+        check_choice(reward, "reward", ("final", "gain"))
         tests, size, items = len(scenario.schedule), scenario.n_students, scenario.difficulty.size
         if count * size * (tests + items) > _MAX_CELLS:
             raise RtiplanError(
@@ -172,9 +171,7 @@ class Rooms:
 
     def action_for(self, tiers: Any, shape: tuple[int, ...]) -> np.ndarray:
         """Return the action that gives exactly these tiers, or say which limit they break."""
-        scenario, tier = self.scenario, np.asarray(tiers)
-        if tier.shape != shape or tier.dtype == bool or not np.isin(tier, (1, 2, 3)).all():
-            raise RtiplanError(f"Give each of the {shape[-1]} students a tier: 1, 2 or 3.")
+        scenario, tier = self.scenario, checked_tiers(tiers, shape)
         wanted = np.stack([(tier == 2).sum(axis=-1), (tier == 3).sum(axis=-1)], -1).reshape(-1, 2)
         for name, most, seats in zip((2, 3), wanted.max(axis=0), scenario.capacity, strict=True):
             if most > seats:
@@ -188,8 +185,8 @@ class Rooms:
 
 
 def check_render_mode(render_mode: str | None) -> str | None:
-    if render_mode is not None and render_mode not in RENDER_MODES:
-        raise RtiplanError(f"render_mode is 'ansi' or 'rgb_array', not {render_mode!r}.")
+    if render_mode is not None:
+        check_choice(render_mode, "render_mode", RENDER_MODES)
     return render_mode
 
 

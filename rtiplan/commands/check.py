@@ -36,7 +36,7 @@ def command(out: Path | None, show_all: bool, **reading: Any) -> None:
 
     with plain_errors():
         records = rtiplan.read_records(**reading)
-        inputs = [each.path for each in records.inputs if each.path]
+        inputs = records.paths
         if out:
             check_targets(out, FILES, inputs)
         click.echo(describe(records, show_all))

@@ -122,9 +122,7 @@ def _plan_arguments(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _schedule(records: "Records", later: tuple[str, ...], end: str | None) -> list[float]:
-    from rtiplan.rosters.planner import latest_test
-
-    now, year = latest_test(records)
+    now, year = records.latest_test
     times = [records.clock.time_of(_shared.moment(text, records) or 0) for text in (*later, end)]
     return [now, *sorted(times[:-1]), times[-1] if end else records.clock.year_end(year, now)]
 

@@ -4,10 +4,9 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from estimation.arrays import Bools, Ints, group_ids, group_rows
+from estimation.arrays import Bools, Ints, group_ids, group_rows, sum_so_far
 from estimation.errors import RtiplanError
 from rtiplan.planning.decision import Decision
-from rtiplan.planning.seating import sum_so_far
 
 
 def in_whole_groups(decision: Decision, sizes: tuple[int, int], schools: np.ndarray) -> Ints:

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from estimation.arrays import Floats, Ints, group_ids
+from estimation.arrays import Floats, Ints, group_ids, sum_so_far
 from rtiplan.planning.decision import Decision
 from rtiplan.planning.prices import Market, coin, find_prices
-from rtiplan.planning.seating import sum_so_far
 
 _PRICES_OF_MONEY = 128
 

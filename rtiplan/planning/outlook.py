@@ -71,7 +71,7 @@ class Outlook:
         norms = model.norms(history.age[last], occasions)
         series = model.series(history)
         if lift.any():
-            series = lifted(series, model, history, lift[np.cumsum(history.first) - 1])
+            series = lifted(series, model, history, lift[history.student])
         beliefs = kalman.run_filter(series, model.dynamics)[1][last]
         beliefs = kalman.advance(beliefs, self.wait, 0 * self.wait, np.empty(0), model.var_innov)
         age = history.age[last] + self.wait

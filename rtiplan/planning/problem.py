@@ -8,7 +8,7 @@ import numpy as np
 
 from estimation.arrays import Bools, Floats, Ints, group_ids
 from estimation.model.forecast import Forecast
-from estimation.model.growth import CHANCE
+from estimation.posterior import CHANCE
 from rtiplan.planning.objectives import Objective
 from rtiplan.planning.outlook import Outlook
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimation.arrays import Bools, Floats, Ints, running_sum, starts
+from estimation.arrays import Bools, Floats, Ints, sum_so_far
 from rtiplan.planning.problem import SLACK, Purse, SeatCap, Year
 
 
@@ -134,12 +134,3 @@ def admit(order: Ints, rooms: list[Room]) -> Ints:
             Room(cell, weight, left - np.bincount(cell[chosen], weight[chosen], len(left)))
             for cell, weight, left in rooms
         ]
-
-
-def sum_so_far(values: np.ndarray, cell: Ints) -> np.ndarray:
-    """Return the running sum of the values within each cell."""
-    # NumPy sorts short integers by radix, several times faster.
-    order = np.argsort(cell.astype(np.min_scalar_type(cell.max(initial=0))), kind="stable")
-    total = np.empty_like(values)
-    total[order] = running_sum(values[order], starts(cell[order]))
-    return total

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from estimation.backtest import Backtest, backtest
-from estimation.effect.comparison import Comparison, compare_given_cuts
+from estimation.effect.comparison import Comparison, compare_estimates
 from estimation.effect.estimate import Effect
 from estimation.errors import NotEstimableError, RtiplanError
 from estimation.privacy import SMALLEST_CELL, hidden_rows
 from estimation.threads import one_blas_thread
 from rtiplan.analysis import Analysis
-from rtiplan.tipping import Sensitivity, sensitivity_given_cuts
+from rtiplan.tipping import Sensitivity, sensitivity
 
 _MOST_EXTRA_SEATS = 200
 
@@ -40,11 +40,11 @@ def _effect_of(analysis: Analysis) -> Effect:
 
 
 def _estimates(analysis: Analysis) -> Comparison:
-    return compare_given_cuts(analysis.records, analysis.cuts, _effect_of(analysis))
+    return compare_estimates(analysis.records, _effect_of(analysis))
 
 
 def _sensitivity(analysis: Analysis) -> Sensitivity:
-    return sensitivity_given_cuts(analysis.records, analysis.cuts, _effect_of(analysis))
+    return sensitivity(analysis.records, _effect_of(analysis))
 
 
 def _more_seats(analysis: Analysis) -> MoreSeats:

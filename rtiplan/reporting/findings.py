@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from estimation.clock import SCHOOL_YEAR
 from estimation.effect.estimate import Effect
+from estimation.posterior import POWER
 from estimation.privacy import SMALLEST_CELL, few
 from rtiplan.analysis import Analysis
 from rtiplan.reporting.evidence import Evidence
@@ -162,9 +163,9 @@ def _advice(analysis: Analysis) -> list[str]:
 
 
 def _on_precision(effect: Effect) -> str:
-    # Almond calls a quarter of an SD a year typical. 2.8 standard errors give 80% power.
+    # Almond calls a quarter of an SD a year typical.
     typical = 0.25 * effect.model.obs_slope
-    times = (2.8 * effect.std / typical) ** 2
+    times = (POWER * effect.std / typical) ** 2
     size = f"an effect of typical size ({points(typical, effect.model)} points a year)"
     if times <= 1:
         return f"Review the programme: these records would most likely have shown {size}."

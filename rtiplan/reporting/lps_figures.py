@@ -12,7 +12,7 @@ from estimation.arrays import Floats, group_means
 from estimation.lps.checks.placebos import check_placebos
 from estimation.lps.checks.refits import Sketch, analysed_study, sketch_refit
 from estimation.lps.identification import LpsCheck
-from estimation.lps.results import LpsFit
+from estimation.lps.results import LpsFit, need_outcome
 from estimation.workers import Workers
 from rtiplan.figures import ALERT, GREY, INK, TINT, new_panels, without_math
 
@@ -28,6 +28,7 @@ def lps_figures(
     Figures 1 and 7 show refits. They come from `checks`, or are run now if that is None. A
     figure that the fit cannot give is left out.
     """
+    need_outcome(fit)
     if checks is None:
         share = sketch_refit(analysed_study(fit, measurement="share"))
         checks = {"placebos": check_placebos(fit, workers)}

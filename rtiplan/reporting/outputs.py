@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from estimation.clock import SCHOOL_YEAR
+from estimation.errors import WrongTypeError
 from rtiplan import __version__
 from rtiplan.analysis import Analysis
 from rtiplan.files import Location, csv_text, write_files
@@ -22,8 +23,9 @@ _FORECASTS = ["forecast", "chance", "shortfall"]
 
 def write_outputs(analysis: Analysis, folder: Location) -> None:
     """Write the files. Earlier ones are replaced only once all are complete, and no input is."""
-    inputs = [source.path for source in analysis.records.inputs if source.path]
-    write_files(folder, output_files(analysis), inputs)
+    if not isinstance(analysis, Analysis):
+        raise WrongTypeError.of(analysis, "the result of analyze")
+    write_files(folder, output_files(analysis), analysis.records.paths)
 
 
 def output_files(

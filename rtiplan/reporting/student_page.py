@@ -19,7 +19,7 @@ from rtiplan.reporting.pages import points, render_page, when
 from rtiplan.reporting.students import StudentProgress
 from rtiplan.rosters.cautions import OTHER_SCALE
 
-_WORTH_WORKERS = 60  # pages; fewer are done before other processes would have started
+_SECONDS_A_PAGE = 0.03
 _FILTERS = {
     "points": pass_context(
         lambda page, value, finer=0: points(value, page["progress"].model, finer)
@@ -35,8 +35,7 @@ def write_student_pages(
     workers: Workers = None,
 ) -> list[str]:
     """Write a page for each student, and return the files' names. No input is overwritten."""
-    workers = workers if len(students) >= _WORTH_WORKERS else 1
-    pages = run_tasks(render_student, students, workers, "Pages")
+    pages = run_tasks(render_student, students, workers, "Pages", _SECONDS_A_PAGE * len(students))
     names = [_file_name(progress.student) for progress in students]
     write_files(folder, dict(zip(names, pages, strict=True)), inputs)
     return names

@@ -9,12 +9,12 @@ import pandas as pd
 from estimation.arrays import Floats, Ints, ends, group_rows
 from estimation.clock import Clock
 from estimation.errors import RtiplanError
-from estimation.model.growth import GrowthModel
+from estimation.model.growth import GrowthModel, ModelSource, model_of
 from estimation.records import History, Records
 from rtiplan.analysis import schedule_to
 from rtiplan.progress_rules import GoalLine, Progress, four_point_rule, trend_line_rule
 from rtiplan.rosters.cautions import OTHER_SCALE
-from rtiplan.rosters.planner import Benchmark, Moment, latest_test, plan
+from rtiplan.rosters.planner import Benchmark, Moment, plan
 
 MAX_STUDENTS = 10_000
 _STEPS = 12
@@ -73,13 +73,14 @@ class StudentProgress:
 
 
 def student_progress(
-    model: GrowthModel,
+    model: ModelSource,
     records: Records,
     benchmark: Benchmark,
     students: Sequence[str] | None = None,
     year_end: Moment | None = None,
 ) -> list[StudentProgress]:
     """Return the progress of these students, or of all who are in the latest school year."""
+    model = model_of(model)
     seating = plan(model, records, 0, benchmark, schedule_to(records, year_end))
     roster = seating.roster.set_index("student")
     names = list(roster.index) if students is None else _known(students, roster.index, records)
@@ -89,7 +90,7 @@ def student_progress(
             "Name those that you need."
         )
     decision, end = seating.schedule[0], seating.schedule[-1]
-    now, year = latest_test(records)
+    now, year = records.latest_test
     table = records.table.assign(tier=_tiers_so_far(records))
     rows = table.student.isin(names).to_numpy() & (records.history.first | (table.time <= now))
     table, history = table[rows], records.history.only(rows.to_numpy())

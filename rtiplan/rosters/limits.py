@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from estimation.arrays import Floats, Ints, group_ids
-from estimation.errors import RtiplanError
+from estimation.errors import RtiplanError, WrongTypeError
 from estimation.reading.cells import grade_label
-from estimation.values import amount, tier_costs, whole_number
+from estimation.values import amount, check_choice, tier_costs, whole_number
 from rtiplan.planning.problem import Purse, SeatCap
 
 Count = int | Sequence[int]
@@ -33,8 +33,7 @@ class Limit:
     tier: int = 2
 
     def __post_init__(self) -> None:
-        if self.by not in LEVELS:
-            raise RtiplanError(f"A limit is by {', '.join(LEVELS)}; not by {self.by!r}.")
+        check_choice(self.by, "A limit's level", LEVELS)
         if self.tier not in (2, 3):
             raise RtiplanError(f"A limit is for tier 2 or 3, not {self.tier!r}.")
 
@@ -42,7 +41,7 @@ class Limit:
 def seat_cap(limit: Limit, students: pd.DataFrame, periods: int) -> SeatCap:
     """Return a limit's seats in each of its cells and each period."""
     if not isinstance(limit, Limit):
-        raise RtiplanError(f"limits takes a list of rtiplan.Limit, not {limit!r}.")
+        raise WrongTypeError.of(limit, "a list of rtiplan.Limit as limits")
 
     def by_period(value: Any, name: str) -> list[int]:
         if isinstance(value, str) or not np.iterable(value):

@@ -12,9 +12,9 @@ import pandas as pd
 from estimation.arrays import Bools, Floats, Ints, ends, group_ids, latest
 from estimation.clock import WEEK, Clock
 from estimation.errors import RtiplanError
-from estimation.model.growth import GrowthModel
+from estimation.model.growth import ModelSource, model_of
 from estimation.records import History, Records, check_records
-from estimation.values import amount, finite_score, whole_number
+from estimation.values import Several, amount, finite_score, several, whole_number
 from rtiplan.planning.decision import Decision
 from rtiplan.planning.groups import group_numbers, in_whole_groups
 from rtiplan.planning.objectives import SHORTFALL, Objective, Utility, objective_named
@@ -35,14 +35,14 @@ MOST_DECISIONS = 60
 
 
 def plan(
-    model: GrowthModel,
+    model: ModelSource,
     records: Records,
     seats: SeatCounts | None,
     benchmark: Benchmark,
     schedule: Sequence[Moment] | None = None,
     objective: str | Utility | Objective = "shortfall",
     *,
-    limits: Sequence[Limit] = (),
+    limits: Several[Limit] = (),
     budget: Money | None = None,
     costs: Mapping[int, float] | None = None,
     locked: Iterable[Any] | Mapping[Any, int] = (),
@@ -62,10 +62,9 @@ def plan(
     its school year. docs/planner.md describes the other arguments.
     """
     check_records(records)
-    if not isinstance(model, GrowthModel):
-        raise TypeError(f"Pass a GrowthModel, such as effect.model, not a {type(model).__name__}.")
+    model, seed = model_of(model), whole_number(seed, "seed")
     goal, sizes = objective_named(objective), _check_sizes(group_size)
-    now, school_year = latest_test(records)
+    now, school_year = records.latest_test
     if schedule is None:
         times = np.array([now, records.clock.year_end(school_year, now)])
     else:
@@ -119,7 +118,7 @@ def plan(
     roster = roster_of(decision, action, ground, facts, default_action)
     if sizes:
         roster["group"] = group_numbers(decision, action, sizes[1])
-    gain = decision.expected_gain(action, whole_number(seed, "seed"))
+    gain = decision.expected_gain(action, seed)
     notes = [
         *cautions.decision_notes(decision, roster),
         *cautions.scale_notes(problem, roster),
@@ -150,7 +149,7 @@ class _Enrolment(NamedTuple):
 
 def _enrolment(records: Records, now: float, year: int, start: float) -> _Enrolment:
     history, table, time = records.history, records.table, records.column("time")
-    student = np.cumsum(history.first) - 1
+    student = history.student
     current = np.bincount(student, table.year >= year) > 0
     # Rows for tests that are still to come say nothing yet.
     in_plan = current[student] & (history.first | (time <= now))
@@ -169,15 +168,14 @@ def _enrolment(records: Records, now: float, year: int, start: float) -> _Enrolm
 
 def _caps(
     seats: SeatCounts | None,
-    limits: Sequence[Limit],
+    limits: Several[Limit],
     students: pd.DataFrame,
     fixed: Ints,
     budget: Money | None,
     costs: Mapping[int, float] | None,
     periods: int,
 ) -> tuple[SeatCap, ...]:
-    listed: list[Any] = [] if seats is None else [Limit(seats)]
-    listed += limits if isinstance(limits, list | tuple) else [limits]
+    listed = ([] if seats is None else [Limit(seats)]) + several(limits)
     caps = [seat_cap(limit, students, periods) for limit in listed]
     offered = {cap.action + 1 for cap in caps} | set(costs if isinstance(costs, Mapping) else ())
     if 2 not in offered and budget is None:
@@ -206,12 +204,6 @@ def _monitoring(times: Floats, weeks: float | None) -> Floats:
     if amount(weeks, "monitoring_weeks") < 0.5:
         raise RtiplanError("monitoring_weeks is the weeks between tests, and at least 0.5.")
     return np.arange(times[0], times[-1], weeks * WEEK)
-
-
-def latest_test(records: Records) -> tuple[float, int]:
-    """Return the time and the school year of the latest score."""
-    row = np.where(np.isnan(records.column("score")), -np.inf, records.column("time")).argmax()
-    return float(records.column("time")[row]), int(records.column("year")[row])
 
 
 def _check_schedule(clock: Clock, schedule: Sequence[Moment], now: float) -> Floats:

@@ -12,7 +12,7 @@ from estimation.arrays import Floats
 from estimation.errors import RtiplanError
 from estimation.model.forecast import Forecast
 from estimation.model.growth import GrowthModel
-from estimation.values import whole_number
+from estimation.values import checked_tiers, whole_number
 from rtiplan.planning.decision import Decision
 from rtiplan.planning.margins import BudgetCurves, budget_curves, seat_values, share_budget
 from rtiplan.planning.objectives import Objective
@@ -129,11 +129,8 @@ class Plan:
             if labels.isin(tiers.index).all():
                 tiers = tiers.loc[labels]
         problem, given = self._decision.problem, np.asarray(tiers)
-        tier = given + 1 if given.dtype == bool else given
-        if tier.shape != (problem.size,) or not np.isin(tier, range(1, problem.actions + 1)).all():
-            raise RtiplanError(
-                f"Give each student of the roster a tier from 1 to {problem.actions}."
-            )
+        given = given + 1 if given.dtype == bool else given
+        tier = checked_tiers(given, (problem.size,), problem.actions)
         return problem.gains[np.arange(problem.size), tier.astype(np.int64) - 1]
 
     def more_seats(self, extra: int = 10) -> pd.DataFrame:

@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Bools, Ints
+from estimation.arrays import Bools, Ints, sum_so_far
 from rtiplan.planning.decision import Decision
-from rtiplan.planning.seating import sum_so_far
 from rtiplan.rosters.guarantees import Ground
 
 _ON_TRACK = 0.8  # the chance of reaching the benchmark without a seat

@@ -9,7 +9,8 @@ import pandas as pd
 
 from estimation.arrays import Floats
 from estimation.errors import RtiplanError
-from estimation.model.growth import CHANCE, GrowthModel
+from estimation.model.growth import GrowthModel
+from estimation.posterior import CHANCE
 from estimation.privacy import few
 from estimation.reading.files import Source
 from estimation.values import amount

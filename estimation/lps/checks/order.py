@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Floats, Ints
+from estimation.arrays import Floats, Ints, centred
 from estimation.errors import RtiplanError
 from estimation.lps.checks.refits import mastery_study
 from estimation.lps.fit import fit_study
-from estimation.lps.identification import LpsCheck
-from estimation.lps.results import MeasurementFit
+from estimation.lps.identification import NO_RESPONSE_MODEL, LpsCheck
+from estimation.lps.results import MeasurementFit, need_fit
 
 _NAME, _NUMBER = "Order and number of sections", "(sections worked)"
 _SWEEPS, _STEP, _CLEAR, _LARGE = 200, 1e-3, 2.58, 0.1
@@ -22,8 +22,9 @@ def check_order(fit: MeasurementFit) -> LpsCheck:
     The number of sections joins the covariates in a refit. Order is then compared within
     students and within items. Without an `order` column, the items' labels give the order.
     """
+    need_fit(fit)
     if fit.measurement == "share":
-        return LpsCheck.skipped(_NAME, "The observed share has no model of the responses.")
+        return LpsCheck.skipped(_NAME, NO_RESPONSE_MODEL)
     trial, rows, sentences = fit.trial, {}, []
     if np.ptp(trial.log.worked):
         study = mastery_study(fit, trial.logged)
@@ -85,11 +86,10 @@ def _order_effect(fit: MeasurementFit) -> tuple[float, float] | None:
 
 def _within(values: Floats, weight: Floats, *groups: Ints) -> Floats:
     """Remove each grouping's weighted means, by alternating projections."""
-    totals = [np.bincount(group, weight) + 1e-300 for group in groups]
     for _ in range(_SWEEPS):
         before = values
-        for group, total in zip(groups, totals, strict=True):
-            values = values - (np.bincount(group, weight * values) / total)[group]
+        for group in groups:
+            values = centred(values, group, weight)
         if np.abs(values - before).max() < 1e-7:
             break
     return values

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from estimation.arrays import Floats, group_means
-from estimation.lps.identification import LpsCheck
+from estimation.arrays import Floats, centred, evenly_spaced, group_means
+from estimation.lps.identification import NO_RESPONSE_MODEL, LpsCheck
 from estimation.lps.log import Log
-from estimation.lps.results import LpsFit, MeasurementFit, need_outcome
+from estimation.lps.results import LpsFit, MeasurementFit, need_fit, need_outcome
 from estimation.threads import one_blas_thread
 
 _DRAWS, _SHOWN, _TAIL = 200, 30, 0.005
@@ -44,8 +44,9 @@ def check_outcomes(fit: LpsFit) -> LpsCheck:
 
 def check_mastery(fit: MeasurementFit) -> LpsCheck:
     """Compare students' mean responses, and how sharply items follow them, with replicates."""
+    need_fit(fit)
     if fit.measurement == "share":
-        return LpsCheck.skipped("Mastery", "The observed share has no model of the responses.")
+        return LpsCheck.skipped("Mastery", NO_RESPONSE_MODEL)
     log = fit.trial.log
     observed, pairs, shown = _response_statistics(log, log.y), [], deque[Floats](maxlen=_SHOWN)
     for _, replicated in _replicates(fit):
@@ -60,9 +61,10 @@ def check_q3(fit: MeasurementFit) -> LpsCheck:
 
     It covers the 200 most worked items, and the pairs that 20 students or more have in common.
     """
+    need_fit(fit)
     name, log = "One dimension (Yen's Q3)", fit.trial.log
     if fit.measurement == "share":
-        return LpsCheck.skipped(name, "The observed share has no model of the responses.")
+        return LpsCheck.skipped(name, NO_RESPONSE_MODEL)
     items = np.sort(np.argsort(-np.bincount(log.item), kind="stable")[:_Q3_ITEMS])
     rows = np.flatnonzero(np.isin(log.item, items))
     cells = np.searchsorted(items, log.item[rows]) * fit.trial.logged + log.student[rows]
@@ -106,15 +108,15 @@ def check_q3(fit: MeasurementFit) -> LpsCheck:
 def _replicates(fit: MeasurementFit) -> Iterator[tuple[Floats, Floats]]:
     """Yield the responses' means, and new responses, at each of some draws."""
     log, latents, rng = fit.trial.log, fit.latents, np.random.default_rng(fit.study.settings.seed)
-    for index in latents.spaced(_DRAWS):
+    for index in evenly_spaced(len(latents.eta), _DRAWS):
         given = latents.eta[index].astype(float)[log.student], log.item, latents.items[index]
         yield log.model.expected(*given), log.model.simulate(*given, rng)
 
 
 def _shape(values: Floats) -> dict[str, float]:
-    centred = values - values.mean()
-    variance, (low, high) = np.mean(centred * centred), np.quantile(values, [0.01, 0.99])
-    skewness = np.mean(centred * centred * centred) / (variance**1.5 + 1e-300)
+    deviation = values - values.mean()
+    variance, (low, high) = np.mean(deviation * deviation), np.quantile(values, [0.01, 0.99])
+    skewness = np.mean(deviation * deviation * deviation) / (variance**1.5 + 1e-300)
     return {
         "mean": values.mean(),
         "SD": np.sqrt(variance),
@@ -126,11 +128,11 @@ def _shape(values: Floats) -> dict[str, float]:
 
 def _response_statistics(log: Log, y: Floats) -> dict[str, float]:
     shape = _shape(group_means(y, log.student))
-    centred = y - group_means(y, log.item)[log.item]
-    rest = (np.bincount(log.student, centred)[log.student] - centred) / log.worked[log.student]
+    deviation = centred(y, log.item)
+    rest = (np.bincount(log.student, deviation)[log.student] - deviation) / log.worked[log.student]
     counts = np.bincount(log.item)  # so that the noise of rare items does not drown the rest
     product, first, second = (
-        np.bincount(log.item, v) for v in (centred * rest, centred * centred, rest * rest)
+        np.bincount(log.item, v) for v in (deviation * rest, deviation * deviation, rest * rest)
     )
     spread = float(np.sqrt(np.cov(product / np.sqrt(first * second + 1e-300), aweights=counts)))
     by_student = {f"students' mean response: {title}": value for title, value in shape.items()}

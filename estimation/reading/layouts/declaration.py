@@ -9,6 +9,7 @@ from importlib import resources
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from estimation.errors import RecordsError
+from estimation.values import several
 
 DateOrder = Literal["day-first", "month-first"]
 Role = Literal["scores", "interventions", "students"]
@@ -96,11 +97,6 @@ class Layout(_NoOtherKeys):
     required: list[Titles] = field(default_factory=list)  # what a user's own layout names
 
 
-def listed(titles: Titles) -> list[str]:
-    """Return one title, or several to choose from, as a list."""
-    return [titles] if isinstance(titles, str) else titles
-
-
 @cache
 def builtin_layouts() -> dict[str, Layout]:
     """Return the layouts that come with rtiplan, the most particular first."""
@@ -150,7 +146,7 @@ def user_layout(name: str, declaration: str | Mapping[str, Any]) -> Layout:
     required = [titles for group in groups for titles in group.values()]
     required += [skip.column for skip in own.skip]
     required += [title for titles in own.flags.values() for title in titles]
-    if not all(titles and all(listed(titles)) for titles in required):
+    if not all(titles and all(several(titles)) for titles in required):
         raise RecordsError(f"{name}: a column's title is empty. Fill it in, or delete the line.")
     if "score" in own.values or any("score" in test.values for test in own.tests):
         raise RecordsError(f"{name}, 'values.score': scores come from a column, under [columns].")

@@ -8,9 +8,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from estimation.errors import RecordsError
-from estimation.reading.layouts.declaration import Layout, Test, Titles, Value, listed
+from estimation.reading.layouts.declaration import Layout, Test, Titles, Value
 from estimation.reading.sheet import fold
 from estimation.reading.terms import TERM, YEAR
+from estimation.values import several
 
 NEEDED = {
     "scores": ("student", "score"),
@@ -58,7 +59,7 @@ class Titled:
     def find(self, titles: Titles, strict: bool = True) -> list[int]:
         """Return the positions of those of the titles that are there, in the titles' order."""
         found: list[int] = []
-        for title in listed(titles):
+        for title in several(titles):
             positions = self._positions(title)
             if strict and len(positions) > 1 and not found:
                 raise RecordsError(
@@ -69,7 +70,7 @@ class Titled:
 
     def fill_blanks(self, titles: Titles) -> list[tuple[int, dict[str, str]]]:
         """Return the columns whose titles fit, each with the words that fill the blanks."""
-        for title in listed(titles):
+        for title in several(titles):
             if not _BLANK.search(title):
                 found: list[tuple[int, dict[str, str]]] = [(at, {}) for at in self.find(title)]
             else:
@@ -82,14 +83,14 @@ class Titled:
     def lacks(self, layout: Layout) -> list[str]:
         """Return the titles that a layout insists on, and that are not here."""
         wanted = [*layout.recognise, *layout.required]
-        return [listed(titles)[0] for titles in wanted if not self._has(titles)]
+        return [several(titles)[0] for titles in wanted if not self._has(titles)]
 
     def _has(self, titles: Titles) -> bool:
         return any(
             any(map(_pattern(title).fullmatch, self.titles))
             if _BLANK.search(title)
             else title in self
-            for title in listed(titles)
+            for title in several(titles)
         )
 
 
@@ -110,7 +111,7 @@ def find_tests(layout: Layout, header: Titled) -> list[Found]:
     if header.lacks(layout):
         return []
     ignored = {at for title in layout.ignore for at, _ in header.fill_blanks(title)}
-    claimed = {title_key(title) for titles in layout.required for title in listed(titles)}
+    claimed = {title_key(title) for titles in layout.required for title in several(titles)}
     tests = []
     for test in layout.tests or [Test({})]:
         columns: dict[str, Titles] = {**layout.columns, **test.columns}  # type: ignore[dict-item]
@@ -119,9 +120,9 @@ def find_tests(layout: Layout, header: Titled) -> list[Found]:
             positions = {"score": [score]} if score >= 0 else {}
             for name, titles in columns.items():
                 if name != "score":
-                    free = [t for t in listed(titles) if title_key(t) not in claimed]
+                    free = [t for t in several(titles) if title_key(t) not in claimed]
                     mine = titles in layout.required
-                    positions[name] = header.find(_filled(listed(titles) if mine else free, words))
+                    positions[name] = header.find(_filled(several(titles) if mine else free, words))
             positions = {
                 name: kept
                 for name, found in positions.items()
