@@ -1,23 +1,36 @@
 """Keeping BLAS to one thread during a fit."""
 
-from collections.abc import Callable
-from functools import cache, wraps
-from typing import ParamSpec, TypeVar
+import threading
+from contextlib import ContextDecorator, ExitStack
+from functools import cache
 
+import scipy.linalg  # noqa: F401  # the controller sees only the libraries that are loaded
 from threadpoolctl import ThreadpoolController
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _controller = cache(ThreadpoolController)
 
 
-def one_blas_thread(function: Callable[P, R]) -> Callable[P, R]:
-    """The matrices are thin, so threads only spin, and their number would change the rounding."""
+class _OneBlasThread(ContextDecorator):
+    """The matrices are thin, so threads only spin, and their number would change the rounding.
 
-    @wraps(function)
-    def limited(*args: P.args, **kwargs: P.kwargs) -> R:
-        with _controller().limit(limits=1, user_api="blas"):
-            return function(*args, **kwargs)
+    The limit is the whole process's, and a Dask worker runs tasks side by side in threads. So the
+    first caller sets it, and the last lifts it.
+    """
 
-    return limited
+    def __init__(self) -> None:
+        self._lock, self._callers, self._limit = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._callers:
+                self._limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            self._callers += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if not self._callers:
+                self._limit.close()
+
+
+one_blas_thread = _OneBlasThread()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import ExitStack, closing
 from functools import partial
 from numbers import Integral
@@ -57,7 +58,12 @@ def _on_cores(job: Callable, tasks: list, processes: int) -> Generator:
     with parallel_config("loky", inner_max_num_threads=1):
         # Without memory maps, no student data passes through a temporary file.
         pool = Parallel(n_jobs=processes, return_as="generator", max_nbytes=None)
-        yield from pool(map(delayed(job), tasks))
+        try:
+            yield from pool(map(delayed(job), tasks))
+        except BrokenExecutor as error:
+            raise RtiplanError(
+                "A worker process died, perhaps for lack of memory. Use fewer workers."
+            ) from error
 
 
 def _on_cluster(job: Callable, tasks: list, client: Any) -> Generator:
@@ -68,8 +74,11 @@ def _on_cluster(job: Callable, tasks: list, client: Any) -> Generator:
         raise RtiplanError('A cluster needs Dask: in a clone, pip install ".[dask]".') from None
     with ExitStack() as stack:
         if isinstance(client, str):
-            client = stack.enter_context(Client(client, set_as_default=False, timeout=10))
-        # Dask would look inside a bare tuple or list for work of its own.
+            try:
+                client = stack.enter_context(Client(client, set_as_default=False, timeout=10))
+            except (OSError, ValueError) as error:
+                raise RtiplanError(f"No Dask scheduler answers at {client}: {error}") from error
+        # Dask would look inside a bare task for work of its own, and log it if it failed.
         futures = [client.submit(partial(job, task), pure=False) for task in tasks]
         stack.callback(client.cancel, futures)
         try:
@@ -79,3 +88,5 @@ def _on_cluster(job: Callable, tasks: list, client: Any) -> Generator:
             raise RtiplanError(
                 "Several workers died on one task. Give each worker more memory."
             ) from error
+        except CancelledError as error:
+            raise RtiplanError("The cluster's scheduler was lost, or cancelled a task.") from error

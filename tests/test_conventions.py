@@ -1,5 +1,6 @@
 """What every public function has in common."""
 
+import arviz as az
 import pandas as pd
 import pytest
 
@@ -91,3 +92,9 @@ def test_long_seeds_that_differ_by_one_stay_apart():
 )
 def test_a_fit_stands_for_its_model(records, effect, call):
     pd.testing.assert_frame_equal(call(effect, records), call(effect.model, records))
+
+
+def test_arviz_reads_a_posterior(effect):
+    summary = az.summary(effect.posterior, kind="stats", round_to="none")
+    assert summary["mean"]["effect"] == pytest.approx(effect.mean)
+    assert effect.tree["posterior"].to_dataset().identical(effect.posterior)

@@ -114,3 +114,25 @@ def test_the_plot_draws_each_table(result, tmp_path):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(rp.RtiplanError, match=message):
         rp.evaluate(**{"env": "almond", "policies": POLICIES, "episodes": 2} | options)
+
+
+def test_a_wrapper_with_a_memory_treats_equal_policies_alike():
+    class ByFirstNumbers:
+        def act(self, observation, classroom):
+            return np.tanh(observation[-classroom.n_students - 50 : -50] - observation[30:55])
+
+    wrappers = gymnasium.wrappers
+    env = wrappers.NormalizeObservation(wrappers.FlattenObservation(rp.ClassroomEnv()))
+    rewards = rp.evaluate(env, {"one": ByFirstNumbers(), "other": ByFirstNumbers()}, 12).rewards
+    assert rewards.one.equals(rewards.other.rename("one"))
+
+
+def test_wrappers_that_would_change_what_a_baseline_means_are_refused():
+    wrappers = gymnasium.wrappers
+    plain = rp.rollout(rp.ClassroomEnv(), rp.CutScorePolicy()).reward
+    assert rp.rollout(wrappers.ClipAction(rp.ClassroomEnv()), rp.CutScorePolicy()).reward == plain
+    rescaled = wrappers.RescaleAction(rp.ClassroomEnv(), np.float32(0), np.float32(1))
+    with pytest.raises(rp.RtiplanError, match="action space"):
+        rp.rollout(rescaled, rp.CutScorePolicy())
+    with pytest.raises(rp.RtiplanError, match="before any wrapper"):
+        rp.BeliefObservation(wrappers.FrameStackObservation(rp.ClassroomEnv(), 2))

@@ -104,6 +104,21 @@ def test_chains_that_never_converge_raise(monkeypatch, module, limit, value, mes
 def test_stans_own_complaints_are_passed_on(tmp_path):
     with pytest.raises(rp.StanError, match="wiener"):
         nuts.sample_program("growth", plain_data() | {"wiener": 5}, 0)
+    with pytest.raises(rp.StanError, match="Initialization"):
+        nuts.sample_program("growth", plain_data(), 0, inits={"obs_rel": 2})
     (tmp_path / "my model.stan").write_text("model { nothing ~ normal(0, 1); }")
     with pytest.raises(rp.StanError, match=r"(?s)not valid Stan.*nothing"):
         rp.fit_growth(records_of(15, TIMES), engine="stan", program=tmp_path / "my model.stan")
+
+
+def test_a_changed_program_may_leave_generated_quantities_unset(monkeypatch):
+    records = records_of(30, TIMES)
+    draws = rp.fit_growth(records).draws
+
+    def sample(*arguments, monitor, **options):
+        assert monitor(draws | {"y_rep": np.full((4, 1000, 2), np.nan)}).converged
+        assert not monitor(draws | {"stuck": np.arange(4.0)[:, None].repeat(1000, 1)}).converged
+        return draws
+
+    monkeypatch.setattr("estimation.almond.stan.sample_program", sample)
+    assert "y_rep" not in rp.fit_growth(records, engine="stan", program="changed.stan").draws

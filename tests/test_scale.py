@@ -1,5 +1,6 @@
 import os
 import time
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -7,8 +8,10 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from distributed import Client, LocalCluster
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import rtiplan as rp
+from estimation.threads import one_blas_thread
 from estimation.workers import run_tasks
 from rtiplan.cli import main
 
@@ -17,7 +20,7 @@ from rtiplan.cli import main
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 60}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
+        LocalCluster(n_workers=2, threads_per_worker=2, **options) as local,
         Client(local, set_as_default=False) as client,
     ):
         yield client
@@ -54,6 +57,39 @@ def placebo_refits(workers):
 @pytest.mark.parametrize("job", [sensitivity_grid, policy_evaluation, placebo_refits])
 def test_each_kind_of_job_gives_the_same_on_a_cluster(cluster, job):
     pd.testing.assert_frame_equal(job(cluster), job(1), check_exact=True)
+
+
+def test_pages_drawn_side_by_side_in_a_workers_threads_are_the_same(cluster, tmp_path):
+    model = rp.GrowthModel()
+    students = rp.student_progress(model, rp.read_records(model.simulate(12, [0, 0.3]).scores), 0)
+    for folder, workers in {"alone": 1, "cluster": cluster}.items():
+        names = rp.write_student_pages(students, tmp_path / folder, workers=workers)
+    for name in names:
+        assert (tmp_path / "cluster" / name).read_bytes() == (
+            tmp_path / "alone" / name
+        ).read_bytes()
+
+
+def test_blas_keeps_to_one_thread_until_the_last_of_overlapping_fits_ends():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"), ExitStack() as second:
+        with one_blas_thread:
+            second.enter_context(one_blas_thread)
+        assert threads() == {1}
+        second.close()
+        assert threads() == {2}
+
+
+def test_a_local_process_that_dies_is_a_plain_error():
+    with pytest.raises(rp.RtiplanError, match="process died"):
+        run_tasks(os._exit, [1, 1], 2)
+
+
+def test_an_address_that_is_no_schedulers_is_a_plain_error():
+    with pytest.raises(rp.RtiplanError, match="No Dask scheduler"):
+        run_tasks(abs, [1], "unknown://127.0.0.1")
 
 
 def test_a_worker_that_dies_loses_no_task(cluster, tmp_path):

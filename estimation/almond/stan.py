@@ -12,6 +12,7 @@ from estimation.almond.variant import Variant
 from estimation.arrays import running_sum
 from estimation.cmdstan.nuts import sample_program
 from estimation.cmdstan.toolchain import require_toolchain
+from estimation.convergence import Diagnosis, diagnose
 from estimation.errors import RtiplanError
 from estimation.posterior import CHAINS
 
@@ -40,6 +41,12 @@ def sample_in_stan(
     density, variant = mode.density, mode.density.variant
     named = {name: values[0] for name, values in density.unpack(mode.peak.point[None])[1].items()}
     packaged = "growth_override" if variant.judged else "growth"
+
+    def monitor(draws: Named) -> Diagnosis:
+        # Stan writes NaN wherever a changed program leaves a generated quantity unset.
+        added = {name: np.nan_to_num(values) for name, values in draws.items() if program}
+        return diagnose(added | {name: draws[name] for name in named})
+
     draws = sample_program(
         Path(program) if program else packaged,
         stan_data(density),
@@ -50,7 +57,7 @@ def sample_in_stan(
         adapt_delta=0.9,
         advice=advice,
         metric="diag_e" if variant.judged else "dense_e",
-        monitor=None if program else list(named),
+        monitor=monitor,
     )
     if program:  # a changed program may have parameters of its own
         named |= {name: v for name, v in draws.items() if v.ndim == 2 and name not in _STOCK}

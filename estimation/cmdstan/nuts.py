@@ -1,7 +1,7 @@
 """Sampling a Stan program until it converges."""
 
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ def sample_program(
     data: Mapping[str, Any],
     seed: int,
     *,
-    monitor: Collection[str] | Callable[[dict[str, Floats]], Diagnosis] | None = None,
+    monitor: Callable[[dict[str, Floats]], Diagnosis] = diagnose,
     inits: Mapping[str, Any] | Sequence[Mapping[str, Any]] | float | None = None,
     warmup: int = 500,
     draws: int = 500,
@@ -34,10 +34,9 @@ def sample_program(
 ) -> dict[str, Floats]:
     """Return every variable's draws, shaped (chain, draw, ...), or raise `ConvergenceError`.
 
-    The chains go on from where they stopped until the variables in `monitor` (by default, all)
-    converge; it may also be a function that diagnoses the draws. If over 1% of transitions
-    diverge, they start again with smaller steps. `options` go to cmdstanpy's `sample`, such as
-    `show_progress`, and `advice` ends the error's message.
+    The chains go on from where they stopped until `monitor` finds that they have converged. If
+    over 1% of transitions diverge, they start again with smaller steps. `options` go to
+    cmdstanpy's `sample`, such as `show_progress`, and `advice` ends the error's message.
     """
     executable, rng = compile_program(program), np.random.default_rng(seed)
     for target in (adapt_delta, *(step for step in _CAUTIOUS_STEPS if step > adapt_delta)):
@@ -50,11 +49,7 @@ def sample_program(
             length, divergent = length + more, divergent + count
             if divergent > _MAX_DIVERGENT * CHAINS * length:
                 break
-            if callable(monitor):
-                diagnosis = monitor(kept)
-            else:
-                diagnosis = diagnose({name: kept[name] for name in monitor or kept})
-            if diagnosis.converged:
+            if (diagnosis := monitor(kept)).converged:
                 return kept
             if length >= _MAX_GROWTH * draws:
                 raise diagnosis.error(advice)
@@ -88,8 +83,7 @@ def _advance(
                 **{"show_progress": False} | settings,
             )
         except RuntimeError as error:
-            reason = str(error).partition("Command and output files")[0].strip()
-            raise StanError(f"Stan stopped. {reason[:2000]}") from None
+            raise StanError(f"Stan stopped.\n{_last_words(Path(folder)) or error}") from None
         variables = {
             name: values.reshape(CHAINS, draws, *values.shape[1:])
             for name, values in fit.stan_variables().items()
@@ -100,3 +94,10 @@ def _advance(
             settings |= {"step_size": fit.step_size.tolist(), "inv_metric": list(fit.inv_metric)}
         last = [{name: v[chain, -1] for name, v in variables.items()} for chain in range(CHAINS)]
         return variables, int(fit.divergences.sum()), settings | {"inits": last}
+
+
+def _last_words(folder: Path) -> str:
+    """Return the end of a failed chain's log, of which cmdstanpy passes on only some lines."""
+    logs = (log.read_text(errors="replace") for log in sorted(folder.glob("*stdout*")))
+    failed = next((log for log in logs if "Elapsed Time" not in log), "")
+    return "\n".join(failed.strip().splitlines()[-6:])[-2000:]

@@ -42,8 +42,8 @@ class Toolchain(NamedTuple):
             folders = ("bin", "Library/bin", "Library/usr/bin", "Library/mingw-w64/bin")
             paths = [str(self.prefix / name) for name in folders if (self.prefix / name).is_dir()]
             variables["PATH"] = os.pathsep.join([*paths, os.environ.get("PATH", os.defpath)])
-            # CmdStan's ready-made object files link only with the compiler that made them.
-            for compiler in self.prefix.glob("bin/*-*-*g++"):  # g++ or clang++
+            # CmdStan's ready-made object files link only with the g++ or clang++ that made them.
+            for compiler in (c for path in paths for c in Path(path).glob(f"*-*-*g++{EXE}")):
                 variables["CXX"] = compiler.name
         return variables
 
@@ -90,6 +90,8 @@ def install_toolchain(force: bool = False) -> Toolchain:
             shutil.rmtree(folder)
         if manager := _conda_manager():
             _install_from_conda_forge(manager, folder / "conda")
+        elif EXE:  # cmdstanpy would put its compiler on the PATH of this process alone
+            raise StanError("On Windows, install micromamba, mamba or conda first.")
         else:
             _install_from_source(folder)
         (folder / "complete").touch()
@@ -175,7 +177,7 @@ def _install_from_source(folder: Path) -> None:
 
     with borrowed_process({}, quiet=False):
         installed = cmdstanpy.install_cmdstan(
-            dir=str(folder), compiler=os.name == "nt", progress=True, cores=os.cpu_count() or 1
+            dir=str(folder), progress=True, cores=os.cpu_count() or 1
         )
     if not installed:
         raise StanError(

@@ -50,7 +50,7 @@ def sample_stan(trial: Trial, progress: bool) -> tuple[Recorder, Diagnosis]:
         monitor=monitor,
         inits=inits,
         advice=trial.advice(),
-        show_progress=progress and sys.stderr.isatty(),
+        show_progress=progress and sys.stderr.isatty() and sys.stdout.isatty(),
         **_WARMUP,
     )
     return latest[0]

@@ -96,8 +96,8 @@ class _Believer:
     scenario: Scenario
     model: ModelSource | None
 
-    def _widen(self, space: Any) -> spaces.Dict:
-        if not (isinstance(space, spaces.Dict) and "scores" in space.spaces):
+    def _widen(self, space: Any, plain: Any) -> spaces.Dict:
+        if not (isinstance(space, spaces.Dict) and all(space.get(n) == plain[n] for n in plain)):
             raise RtiplanError("Add the beliefs before any wrapper that reshapes the observation.")
         each = spaces.Box(-SCORE_BOUND, SCORE_BOUND, (self.scenario.n_students,), dtype=np.float64)
         return spaces.Dict({**space.spaces, **{f"belief_{name}": each for name in _NAMES}})
@@ -116,7 +116,7 @@ class BeliefObservation(
         gymnasium.utils.RecordConstructorArgs.__init__(self, model=model)
         gymnasium.ObservationWrapper.__init__(self, env)
         self.scenario, self.model = env.get_wrapper_attr("scenario"), model
-        self.observation_space = self._widen(env.observation_space)
+        self.observation_space = self._widen(env.observation_space, env.unwrapped.observation_space)
 
 
 class VectorBeliefObservation(_Believer, VectorWrapper):
@@ -127,7 +127,8 @@ class VectorBeliefObservation(_Believer, VectorWrapper):
         if not hasattr(env.unwrapped, "scenario"):
             raise RtiplanError("Here, wrap each classroom in BeliefObservation instead.")
         self.scenario, self.model = env.unwrapped.scenario, model
-        self.single_observation_space = self._widen(env.single_observation_space)
+        plain = env.unwrapped.single_observation_space
+        self.single_observation_space = self._widen(env.single_observation_space, plain)
         self.observation_space = batch_space(self.single_observation_space, env.num_envs)
 
     def reset(self, **options: Any) -> tuple[Observation, dict[str, Any]]:

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 import pandas as pd
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from scipy.special import ndtri, stdtrit
 
 from estimation.arrays import Floats
 from estimation.errors import RtiplanError
 from estimation.values import interval_level, whole_number
 from estimation.workers import Workers, run_tasks
+from rtiplan.classroom.beliefs import BeliefObservation
 from rtiplan.classroom.env import ClassroomEnv
 from rtiplan.classroom.policies import Policy
 from rtiplan.classroom.rollouts import check_policy, classroom_of, rollout
@@ -35,6 +37,7 @@ _MEASURES = ("utility", "gain", "reached", "seat_years", "cost")
 _TWIN_NOTE = "These average over the fit's posterior. They do not show that the effect is real."
 _MAX_OUTCOMES = 20_000_000
 _TASK_SECONDS = 0.5
+_FORGETFUL = (OrderEnforcing, PassiveEnvChecker, BeliefObservation)
 
 
 @dataclass(frozen=True)
@@ -182,7 +185,7 @@ def evaluate(
 ) -> Evaluation:
     """Run every policy on the same `episodes` classes, whose luck no action changes.
 
-    `env` is a classroom with any wrappers, a `Scenario` or its name. Gains are over no support,
+    `env` is a classroom, perhaps wrapped, a `Scenario` or its name. Gains are over no support,
     or over the policy named as `baseline`. `subgroups` adds to the standard ones: each is a
     `Subgroup`, or a function that marks rows of a table of all the simulated students.
     """
@@ -263,12 +266,13 @@ def _play(env: gymnasium.Env, policies: list[Policy], seeds: list[int]) -> list[
     """Return each episode's traits (traits, students) and outcomes (policies, measures, ...)."""
     # The caller's classroom may be in mid-year, and threads must not share one.
     scenario = classroom_of(env).scenario
-    env = copy.deepcopy(env, {id(fixed): fixed for fixed in (scenario, scenario.course)})
+    shared = {id(fixed): fixed for fixed in (scenario, scenario.course)}
+    own, remembers = copy.deepcopy(env, dict(shared)), _may_remember(env)
     episodes = []
     for seed in seeds:
         outcomes = []
         for policy in policies:
-            year = rollout(env, policy, seed)
+            year = rollout(copy.deepcopy(env, dict(shared)) if remembers else own, policy, seed)
             truth, tiers = year.truth, tiers_of(year.observation)
             if not truth:
                 raise RtiplanError("A wrapper ended the year early, so it has no outcome.")
@@ -278,3 +282,10 @@ def _play(env: gymnasium.Env, policies: list[Policy], seeds: list[int]) -> list[
             outcomes.append((truth["utility"], gain, reached, sum(years), scenario.costs @ years))
         episodes.append((np.array([truth[name] for name in _TRAITS]), np.array(outcomes)))
     return episodes
+
+
+def _may_remember(env: gymnasium.Env) -> bool:
+    """Say whether a wrapper may carry something past a reset, as `NormalizeObservation` does."""
+    while isinstance(env, _FORGETFUL):
+        env = env.env
+    return env is not env.unwrapped

@@ -127,6 +127,16 @@ def check_policy(policy: object) -> None:
         )
 
 
+def _is_built_in(policy: Policy) -> bool:
+    return str(getattr(policy.act, "__module__", "")).startswith("rtiplan.")
+
+
+def _rescales_actions(env: gymnasium.Env) -> bool:
+    space, plain = env.action_space, env.unwrapped.action_space
+    clips = isinstance(space, gymnasium.spaces.Box) and not space.is_bounded()  # as ClipAction does
+    return space is not plain and space != plain and not clips
+
+
 def _act(policy: Policy, observation: Observation, classroom: ClassroomEnv) -> np.ndarray:
     try:
         return policy.act(observation, classroom)
@@ -143,6 +153,11 @@ def rollout(env: gymnasium.Env, policy: Policy, seed: int = 0) -> Rollout:
     """Run one year. The same seed gives the students the same luck under any policy."""
     classroom = classroom_of(env)
     check_policy(policy)
+    if _is_built_in(policy) and _rescales_actions(env):
+        raise RtiplanError(
+            "A wrapper has changed the action space, and rtiplan's policies give plain priorities. "
+            "Leave the wrapper off, and convert the action in the act of a policy that needs that."
+        )
     observation, _ = env.reset(seed=int(seed) if isinstance(seed, np.integer) else seed)
     total, terminated, truncated = 0.0, False, False
     while not (terminated or truncated):

@@ -4,6 +4,7 @@ import base64
 import io
 import math
 import re
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from datetime import date
@@ -21,6 +22,7 @@ from rtiplan import __version__
 from rtiplan.figures import without_math
 
 _SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "rtiplan", "text.parse_math": False}
+_ONE_AT_A_TIME = threading.Lock()  # those settings are global, and Dask runs tasks in threads
 _FONTS = "font-family: 'Segoe UI', Helvetica, Arial, 'Liberation Sans', sans-serif"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
@@ -49,7 +51,7 @@ def _templates(filters: tuple[tuple[str, Callable[..., Any]], ...]) -> jinja2.En
 def figure_url(figure: Figure) -> str:
     """Return a figure as an SVG image's data URL, with its text shown as it was written."""
     buffer = io.StringIO()
-    with rc_context(_SAVING), warnings.catch_warnings():
+    with _ONE_AT_A_TIME, rc_context(_SAVING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser has fonts
         without_math(figure).savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     svg = re.sub(r"font-family: [^;\"]*", _FONTS, _NOT_XML.sub("", buffer.getvalue()))
