@@ -44,6 +44,10 @@ class Clock:
             return f"{time:.4g}"
         return (self.origin + timedelta(round(time * DAYS_PER_YEAR))).isoformat()
 
+    def moment(self, time: float) -> float | str:
+        """Return a time as the user would give it: the inverse of `time_of`."""
+        return self.spell(time) if self.origin else time
+
     def year_start(self, year: int) -> float:
         """Return the time at which a school year starts. With dates, 2024 is 2024-25."""
         if self.origin is None:

@@ -1,13 +1,15 @@
 """Writing output safely: whole or not at all, never over an input, and with text kept as text."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from estimation.errors import RtiplanError
+from rtiplan import __version__
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,3 +83,15 @@ def csv_text(table: "pd.DataFrame") -> str:
 def _as_text(cells: "pd.Series") -> "pd.Series":
     text = cells.astype("string")
     return text.mask(text.str.match(_FORMULA, na=False), "'" + text)
+
+
+def json_text(result: Mapping[str, Any]) -> str:
+    """Return JSON that starts with this release's version. A table becomes a list of its rows."""
+    stamped = {"version": __version__, **result}
+    return json.dumps(stamped, indent=2, allow_nan=False, default=_plain) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "columns"):
+        return json.loads(value.to_json(orient="records"))  # which writes NaN as null
+    return float(value)

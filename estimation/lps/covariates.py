@@ -10,6 +10,7 @@ import pandas as pd
 
 from estimation.errors import RecordsError, RtiplanError
 from estimation.reading.sheet import tidy
+from estimation.reading.text import no_column
 
 MAX_LEVELS = 100
 _FUNCTIONS = {"I", "C", "center", "scale", "poly", "bs", "cr", "log", "log1p", "exp", "sqrt", "abs"}
@@ -45,10 +46,7 @@ class Terms:
             raise RtiplanError("The covariates are collinear: one of them is named twice.")
         columns, as_labels = _read_by(texts)
         if unknown := [name for name in columns if name not in table]:
-            raise RecordsError(
-                f"The students have no column {unknown[0]!r}, which the covariates name. The "
-                f"columns are: {', '.join(map(str, table.columns))}."
-            )
+            raise RecordsError(no_column("The students' covariates", unknown[0], table.columns))
         if empty := [name for name in columns if table[name].isna().all()]:
             raise RecordsError(f"The covariate {empty[0]!r} is empty for every student.")
         levels = {

@@ -16,15 +16,15 @@ from estimation.privacy import few
 from estimation.reading.files import Source
 from estimation.reading.sheet import fold, tidy
 from estimation.reading.tables import read_table
+from estimation.reading.text import YES_NO, no_column
 from estimation.values import ENGINES, check_choice, whole_number
 
 ResponseSource: TypeAlias = Source | Sequence[str]
 """A long or wide table, or the names of the items' columns in the table of students."""
 
-_YES_NO = {"1": 1, "true": 1, "yes": 1, "y": 1, "0": 0, "false": 0, "no": 0, "n": 0}
-_ARMS = _YES_NO | {"treated": 1, "treatment": 1, "t": 1, "control": 0, "c": 0}
+_ARMS = YES_NO | {"treated": 1, "treatment": 1, "t": 1, "control": 0, "c": 0}
 _CUT_SHORT = -np.inf
-_ENDINGS = _YES_NO | {"mastered": 1, "graduated": 1, "promoted": 0, "cut short": _CUT_SHORT}
+_ENDINGS = YES_NO | {"mastered": 1, "graduated": 1, "promoted": 0, "cut short": _CUT_SHORT}
 _FAR_OUT = 5
 _WIDE = (
     "repeats an ID, but a wide table has one row for each student. If the table is long, title "
@@ -170,7 +170,7 @@ def read_responses(
         table = _lengthened(wide, ids)
     cut = table["response"] == _CUT_SHORT
     if "cut_short" in table:
-        cut |= _coded(table["cut_short"], "responses", _YES_NO) == 1
+        cut |= _coded(table["cut_short"], "responses", YES_NO) == 1
     table = table.assign(response=table["response"].mask(cut), cut_short=cut)
     if "order" in table and table["order"].dtype.kind not in "iuf":
         table = table.assign(order=_coded(table["order"], "responses", {}, numbers=True))
@@ -182,6 +182,7 @@ def read_responses(
 
 
 def _spelling(title: object) -> str:
+    """Unlike a header's key, this keeps signs: the term `x**2` is not a column `x2`."""
     return re.sub(r"[\s_-]", "", fold(tidy(title)))
 
 
@@ -247,10 +248,7 @@ def _coded(cells: pd.Series, label: str, words: dict, numbers: bool = False) -> 
 def _require(table: pd.DataFrame, columns: Sequence[str], label: str = "students") -> None:
     for column in columns:
         if column not in table:
-            raise RecordsError(
-                f"The {label} have no column {column!r}. The columns are: "
-                f"{', '.join(map(str, table.columns))}."
-            )
+            raise RecordsError(no_column(f"The {label}", column, table.columns))
 
 
 def _reject(bad: pd.Series, label: str, column: str, problem: str) -> None:

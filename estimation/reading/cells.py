@@ -15,6 +15,7 @@ import pandas as pd
 from estimation.arrays import Bools, Floats, Ints, starts
 from estimation.reading.layouts.declaration import DateOrder
 from estimation.reading.sheet import Column, Sheet, fold
+from estimation.reading.text import YES_NO
 
 _NO_VALUE = re.compile(
     r"[-.*?\u2013\u2014]*|#?n/?a\**|n\.a\.?|nan|nat|null|none|missing|unknown|#(value!|div/0!)"
@@ -31,16 +32,7 @@ _ENDED = re.compile(
     r"(moved|withdrawn|withdrew|transferred|left|exited|discontinued?|refused|opt(ed)? out"
     r"|tested out|not enrolled)\**"
 )
-_YES_NO = {
-    "yes": "1",
-    "y": "1",
-    "true": "1",
-    "won": "1",
-    "no": "0",
-    "n": "0",
-    "false": "0",
-    "lost": "0",
-}
+_YES_NO = {word: str(value) for word, value in (YES_NO | {"won": 1, "lost": 0}).items()}
 _CARDINALS = "one two three four five six seven eight nine ten eleven twelve"
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
 _NUMBER_WORDS = {

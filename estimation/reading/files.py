@@ -1,6 +1,5 @@
 """A CSV file, a workbook or a DataFrame as grids of cells, within the limits on size."""
 
-import codecs
 import csv
 import io
 import os
@@ -12,13 +11,13 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
 from estimation.arrays import Ints
 from estimation.errors import RecordsError
 from estimation.reading.sheet import tidy
+from estimation.reading.text import as_utf8
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -87,18 +86,6 @@ def check_source(source: object, label: str) -> None:
     """Catch what is neither a path nor a table."""
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         raise RecordsError(f"The {label} must be a path or a DataFrame, not {type(source)}.")
-
-
-def as_utf8(name: str, data: bytes) -> bytes:
-    """Return text in any usual encoding as UTF-8, with one kind of line end."""
-    decoded = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    text = data if decoded and decoded.encoding in ("ascii", "utf_8") else str(decoded).encode()
-    text = text.removeprefix(codecs.BOM_UTF8)
-    if decoded is None or b"\0" in text:
-        raise RecordsError(f"{name} is not text or a workbook. Save it as CSV (UTF-8) or .xlsx.")
-    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
 def grids(name: str, content: bytes | pd.DataFrame, sheet: str | None = None) -> Iterator[Grid]:
@@ -194,10 +181,14 @@ def _check_unpacked_size(name: str, data: bytes) -> None:
                 )
 
 
+def _csv_rows(stream: io.BytesIO, separator: str) -> Iterator[list[str]]:
+    return csv.reader(map(bytes.decode, stream), delimiter=separator, skipinitialspace=True)
+
+
 class _Text:
     def __init__(self, name: str, data: bytes) -> None:
         check_size(name, data.count(b"\n") - 1)
-        self.name, self._data = name, as_utf8(name, data)
+        self.name, self._data = name, as_utf8(name, data, "Save it as CSV (UTF-8) or .xlsx.")
         if b"\r" in data:
             check_size(name, self._data.count(b"\n") - 1)
         if len(self._data) > _LONGEST_LINE and self._data.find(b"\n", 0, _LONGEST_LINE) < 0:
@@ -206,8 +197,7 @@ class _Text:
             raise RecordsError(f"{name} is empty. Export it again.")
 
     def _rows(self, separator: str) -> Iterator[list[str]]:
-        stream = io.TextIOWrapper(io.BytesIO(self._data), "utf-8", newline="")
-        return csv.reader(stream, delimiter=separator, skipinitialspace=True)
+        return _csv_rows(io.BytesIO(self._data), separator)
 
     def headers(self) -> Iterator[Header]:
         readers = {separator: self._rows(separator) for separator in ",;\t|"}
@@ -223,12 +213,8 @@ class _Text:
 
     def body(self, header: Header, positions: Sequence[int]) -> pd.DataFrame:
         width, first_row = len(header.titles), header.above + 2
-        reader = csv.reader(
-            map(bytes.decode, stream := io.BytesIO(self._data)),
-            delimiter=header.separator,
-            skipinitialspace=True,
-        )
-        list(islice(reader, header.above + 1))
+        stream = io.BytesIO(self._data)
+        list(islice(_csv_rows(stream, header.separator), header.above + 1))
         text = stream.read()
         if (self._widths(text, header.separator) > width).any():
             self._check_long_rows(header)

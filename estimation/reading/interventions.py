@@ -14,9 +14,9 @@ from estimation.errors import RecordsError
 from estimation.privacy import few
 from estimation.reading import cells
 from estimation.reading.layouts.declaration import DateOrder
-from estimation.reading.opening import some_titles
 from estimation.reading.sheet import Column, Sheet, fold
 from estimation.reading.spells import Spells
+from estimation.reading.text import some_titles
 from estimation.reading.timing import times_in_years
 
 _MOST_MINUTES = 2400  # a whole school week

@@ -22,6 +22,7 @@ from estimation.reading.layouts.declaration import (
 )
 from estimation.reading.layouts.matching import NEEDED, Found, Titled, find_tests, title_key
 from estimation.reading.sheet import Sheet, tidy
+from estimation.reading.text import as_utf8, no_column, some_titles
 from estimation.records import Input
 from estimation.values import several
 
@@ -105,7 +106,7 @@ class Opener:
             return builtin_layouts()[str(source)]
         origin, data = self._read("layout", Path(source).name, Path(source))
         self.inputs.append(origin)
-        return user_layout(origin.name, files.as_utf8(origin.name, data).decode())
+        return user_layout(origin.name, as_utf8(origin.name, data).decode())
 
     def _open_grids(
         self,
@@ -154,9 +155,7 @@ class Opener:
         for layout in self._own:
             if layout.holds == role and (lacking := header.lacks(layout)):
                 self._shortfalls.setdefault(
-                    layout,
-                    f"{header.name} has no column {lacking[0]!r}. "
-                    f"The columns are: {some_titles(header.titles)}.",
+                    layout, no_column(header.name, lacking[0], header.titles)
                 )
 
     def _misfit(self, grid: Grid, role: Role) -> tuple[int, str, str]:
@@ -184,12 +183,8 @@ class Opener:
         lacking = [title for layout in own for title in header.lacks(layout)]
         columns: Mapping[Any, Any] = (own or [base])[0].columns
         lacking += [name for name in NEEDED[role] if not header.find(columns.get(name, []))]
-        problem = f"there is no column {(lacking or NEEDED[role])[0]!r}"
-        return (
-            count,
-            grid.name,
-            f"{grid.name}: {problem}. The columns are: {some_titles(titles)}. {cure}",
-        )
+        problem = no_column(grid.name, (lacking or NEEDED[role])[0], titles)
+        return count, grid.name, f"{problem} {cure}"
 
     def _load(
         self, grid: Grid, header: Header, layout: Layout, tests: list[Found], other_ids: bool
@@ -208,8 +203,3 @@ class Opener:
 def _new_name(name: str, taken: Collection[str]) -> str:
     names = (name if copy == 1 else f"{name} ({copy})" for copy in range(1, len(taken) + 2))
     return next(each for each in names if each not in taken)
-
-
-def some_titles(titles: Sequence[str], most: int = 40) -> str:
-    titles = [title[:60] for title in titles if title]
-    return ", ".join(titles[:most]) + f" and {len(titles) - most} more" * (len(titles) > most)

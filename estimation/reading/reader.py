@@ -17,7 +17,7 @@ from estimation.reading.doses import doses_from_columns
 from estimation.reading.files import Source
 from estimation.reading.layouts.declaration import DateOrder
 from estimation.reading.layouts.matching import is_risk_level
-from estimation.reading.opening import LayoutSource, Opener, some_titles
+from estimation.reading.opening import LayoutSource, Opener
 from estimation.reading.plausibility import implausible_scores
 from estimation.reading.schedule import (
     cohort_ages,
@@ -30,6 +30,7 @@ from estimation.reading.scores import Scores, read_scores
 from estimation.reading.sheet import Sheet
 from estimation.reading.spells import Spells
 from estimation.reading.terms import parse_term
+from estimation.reading.text import some_titles
 from estimation.reading.timing import Calendar
 from estimation.records import Records
 from estimation.values import Several, several
@@ -154,7 +155,7 @@ class _Builder:
             for name in (name for name in ("end", "tier") if name not in each):
                 raise RecordsError(
                     f"{each.name}: there is no column {name!r}. The columns not read are: "
-                    f"{some_titles(self.opener.unread[each.name]) or 'none'}. Add it, or rename "
+                    f"{some_titles(self.opener.unread[each.name])}. Add it, or rename "
                     "the one that holds it."
                 )
         sheet, skipped = Sheet.join(sheets).without_skipped()

@@ -9,12 +9,13 @@ import pandas as pd
 from estimation.account import Entry
 from estimation.arrays import Bools, Ints
 from estimation.reading import cells
-from estimation.reading.layouts.body import OTHER_ID, SUBGROUP, YES
+from estimation.reading.layouts.body import OTHER_ID, SUBGROUP
 from estimation.reading.sheet import Column, Sheet, fold
+from estimation.reading.text import YES_NO
 from estimation.reading.timing import Calendar, school_years
 
 _SEXES = {"f": "Female", "girl": "Female", "m": "Male", "boy": "Male"}
-_ANSWERS = dict.fromkeys(YES, "Yes") | dict.fromkeys(("n", "no", "false", "0"), "No")
+_ANSWERS = {word: "Yes" if value else "No" for word, value in YES_NO.items()}
 
 
 def without_id(sheet: Sheet, rows: Bools) -> Bools:

@@ -12,8 +12,8 @@ from estimation.reading.files import Grid, Header, Source
 from estimation.reading.layouts.body import TOTALS
 from estimation.reading.layouts.declaration import Layout, builtin_layouts
 from estimation.reading.layouts.matching import Titled
-from estimation.reading.opening import some_titles
 from estimation.reading.sheet import Column, Part, Sheet
+from estimation.reading.text import no_column
 from estimation.values import several
 
 _NO_TEXT = ("", "NA", "N/A", "#N/A", "n/a", "NaN", "NULL", "null")
@@ -39,10 +39,8 @@ def read_table(
         key=lambda fit: (len(fit[2]), any(fit[1].titles)),
     )
     for name in (name for name in wanted if name not in found.values()):
-        raise RecordsError(
-            f"{grid.name}: there is no column {name!r}. The columns are: "
-            f"{some_titles(header.titles) or 'none'}. Add it, or rename the one that holds it."
-        )
+        problem = no_column(grid.name, name, header.titles)
+        raise RecordsError(f"{problem} Add it, or rename the one that holds it.")
     names = {at: found.get(at, title) for at, title in enumerate(header.titles) if title}
     for name in pd.Index(names.values())[pd.Index(names.values()).duplicated()]:
         raise RecordsError(f"{grid.name}: two columns stand for {name!r}. Remove or rename one.")

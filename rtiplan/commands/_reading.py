@@ -1,25 +1,25 @@
 """The options of every subcommand that reads records. Their names are `read_records`'s."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar
 
 import click
 
+from rtiplan.commands._shared import INPUT
+
 _Command = TypeVar("_Command", bound=Callable[..., None])
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _OPTIONS = (
-    click.argument("scores", nargs=-1, required=True, type=_FILE),
+    click.argument("scores", nargs=-1, required=True, type=INPUT),
     click.option(
         "--interventions",
         multiple=True,
-        type=_FILE,
+        type=INPUT,
         help="File of spells of support: student, start, end and tier. May be repeated.",
     ),
     click.option(
         "--students",
         multiple=True,
-        type=_FILE,
+        type=INPUT,
         help="File of students' grades, schools or subgroups, where the scores lack them.",
     ),
     click.option(

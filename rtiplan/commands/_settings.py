@@ -1,7 +1,6 @@
 """A settings file: a command's options, in TOML. Paths in it start from the file's own folder."""
 
 import difflib
-import json
 import os
 import tomllib
 from collections.abc import Mapping
@@ -9,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import click
+import tomli_w
 from click.core import ParameterSource
 
+from estimation.errors import RtiplanError
 from rtiplan.commands._shared import INPUT
 
 NAME = "settings.toml"
-_MAX_BYTES = 2**20
 _HEADING = f"# To repeat this analysis: rtiplan analyze --settings {NAME}\n"
 
 
@@ -27,16 +27,12 @@ def _is_file(parameter: click.Parameter) -> bool:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > _MAX_BYTES:
-        raise click.BadParameter(f"{path.name} is over 1 MB, the limit for a settings file.")
-    from charset_normalizer import from_bytes
+    from estimation.reading.text import read_text
 
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    text = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=1.0).best()
-    if text is None:
-        raise click.BadParameter(f"{path.name} is not a text file.")
     try:
-        return tomllib.loads(str(text).removeprefix("\ufeff"))
+        return tomllib.loads(read_text(path, megabytes=1))
+    except RtiplanError as error:
+        raise click.BadParameter(str(error)) from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise click.BadParameter(
             f"{path.name} is not TOML: {error}. Write lines such as seats = 10 and "
@@ -147,12 +143,5 @@ def _seen_from(folder: Path, value: Any) -> Any:
 
 
 def toml_text(settings: Mapping[str, Any]) -> str:
-    """Write settings as TOML, whose numbers, strings and lists are those of JSON."""
-    return _HEADING + "".join(f"{key} = {_toml(value)}\n" for key, value in settings.items())
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, Mapping):
-        pairs = (f"{_toml(str(label))} = {_toml(item)}" for label, item in value.items())
-        return f"{{ {', '.join(pairs)} }}"
-    return json.dumps(value, ensure_ascii=False)
+    """Return the content of a settings file."""
+    return _HEADING + tomli_w.dumps(settings)

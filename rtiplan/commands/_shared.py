@@ -1,6 +1,7 @@
 """What the subcommands share: their common options, and errors without a traceback."""
 
 import math
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,22 +10,36 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import rtiplan
-from estimation.errors import RtiplanError
+from estimation.errors import RtiplanError, WrongTypeError
 
 if TYPE_CHECKING:
+    from estimation.model.growth import GrowthModel
     from estimation.records import Records
 
 _SLOW_TO_READ = 2_000_000  # bytes
 
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
 out_option = click.option(
     "--out",
     required=True,
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     help="Folder for the output files.",
 )
 seed_option = click.option(
     "--seed", default=0, type=click.IntRange(0), help="Random seed (default 0)."
+)
+
+
+def _count_or_address(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
+    return text if text is None or "://" in text else click.IntRange(1)(text)
+
+
+workers_option = click.option(
+    "--workers",
+    callback=_count_or_address,
+    metavar="N",
+    help="Processes to use (default: every core). Or a Dask scheduler, as tcp://HOST:PORT or tls://.",
 )
 
 
@@ -67,6 +82,25 @@ def say(step: str) -> None:
     click.echo(step, err=True)
 
 
+def show(*paragraphs: str) -> None:
+    """Print results as wrapped paragraphs, each after an empty line."""
+    for paragraph in paragraphs:
+        click.echo(f"\n{textwrap.fill(paragraph, 88, break_on_hyphens=False)}")
+
+
+def load_model(path: Path) -> "GrowthModel":
+    """Return the growth model of a saved fit."""
+    from estimation.model.growth import model_of
+
+    try:
+        return model_of(rtiplan.load(path))
+    except WrongTypeError:
+        raise RtiplanError(
+            f"{path.name} holds no growth model. Give the fit.npz of `rtiplan analyze`. A trial's "
+            "fit goes to `rtiplan plan --trial`."
+        ) from None
+
+
 def read_with_progress(reading: dict[str, Any], progress: Callable[[str], None] = say) -> "Records":
     """Read the records that the options of reading name."""
     if (size := sum(path.stat().st_size for path in reading["scores"])) > _SLOW_TO_READ:
@@ -78,8 +112,11 @@ def read_with_progress(reading: dict[str, Any], progress: Callable[[str], None] 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    """Show the errors that a user can act on without a traceback."""
     try:
         yield
+    except BrokenPipeError:
+        raise  # click ends quietly, as when the output goes to `head`
     except (RtiplanError, OSError) as error:
         lines = [str(error), *getattr(error, "__notes__", ())]
         raise click.ClickException("\n".join(lines)) from None

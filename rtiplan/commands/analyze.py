@@ -1,6 +1,5 @@
 """`rtiplan analyze`."""
 
-import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +13,10 @@ from rtiplan.commands._shared import (
     moment,
     one_or_by_label,
     out_option,
-    plain_errors,
     read_with_progress,
     say,
     seed_option,
+    show,
     year_end_option,
 )
 from rtiplan.files import check_targets, write_files
@@ -66,15 +65,14 @@ def run(context: click.Context, quiet: bool = False) -> "Analysis":
     own = ("seats", "benchmark", "out", "year_end", "seed", "settings")
     seats, benchmark, out, year_end, seed, _ = map(reading.pop, own)
     progress = (lambda step: None) if quiet else say
-    with plain_errors():
-        repeat = _settings.file_to_write(context)
-        inputs = _settings.named_files(context)
-        check_targets(out, [*FILES, *repeat], inputs)
-        records = read_with_progress(reading, progress)
-        progress("Estimating the effect and planning the seats...")
-        analysis = rtiplan.analyze(records, seats, benchmark, moment(year_end, records), seed)
-        files = output_files(analysis, _settings.chosen_options(context), progress)
-        write_files(out, files | repeat, inputs)
+    repeat = _settings.file_to_write(context)
+    inputs = _settings.named_files(context)
+    check_targets(out, [*FILES, *repeat], inputs)
+    records = read_with_progress(reading, progress)
+    progress("Estimating the effect and planning the seats...")
+    analysis = rtiplan.analyze(records, seats, benchmark, moment(year_end, records), seed)
+    files = output_files(analysis, _settings.chosen_options(context), progress)
+    write_files(out, files | repeat, inputs)
     return analysis
 
 
@@ -88,6 +86,5 @@ def summarise(analysis: "Analysis", out: Path) -> None:
     if analysis.true_effect is not None:
         effect += f" The truth is {points(analysis.true_effect, analysis.model)}."
     notes = [f"Note: {note}" for note in words.notes]
-    for paragraph in (effect, words.verdict, words.seats, *notes):
-        click.echo(f"\n{textwrap.fill(paragraph, 88, break_on_hyphens=False)}")
+    show(effect, words.verdict, words.seats, *notes)
     click.echo(f"\nOpen {out / 'report.html'}. You may pass it on, but no other file beside it.")

@@ -1,6 +1,5 @@
 """`rtiplan backtest`."""
 
-import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import click
 import rtiplan
 from rtiplan.commands._reading import reading_options
 from rtiplan.commands._settings import settings_option
-from rtiplan.commands._shared import plain_errors, read_with_progress, say, seed_option
+from rtiplan.commands._shared import read_with_progress, say, seed_option, show
 
 
 @click.command(
@@ -27,11 +26,10 @@ def command(settings: Path | None, seed: int, **reading: Any) -> None:
     It prints how often each range held the score, and the error beside that of a regression and
     of each student's trend line. A ratio under 1 means that the forecast's error is the smaller.
     """
-    with plain_errors():
-        records = read_with_progress(reading)
-        say("Testing the forecasts...")
-        result = rtiplan.backtest(records, seed=seed)
-    click.echo(textwrap.fill(result.summary, 88))
+    records = read_with_progress(reading)
+    say("Testing the forecasts...")
+    result = rtiplan.backtest(records, seed=seed)
+    show(result.summary)
     for window, rows in result.table.groupby("window", sort=False):
         table = rows.drop(columns="window").set_index("students").rename_axis(None).T
         click.echo(f"\nForecasting a screening when {window}:")

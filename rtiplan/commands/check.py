@@ -7,7 +7,7 @@ import click
 
 import rtiplan
 from rtiplan.commands._reading import reading_options
-from rtiplan.commands._shared import plain_errors
+from rtiplan.commands._shared import FOLDER
 from rtiplan.files import check_targets, csv_text, write_files
 
 
@@ -21,7 +21,7 @@ Examples:
 @reading_options
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     help="Folder for rows.csv (every row's fate), counts.csv, and records.csv (the tests as read).",
 )
 @click.option("--all", "show_all", is_flag=True, help="List every row that is not plainly used.")
@@ -34,12 +34,11 @@ def command(out: Path | None, show_all: bool, **reading: Any) -> None:
     """
     from rtiplan.reporting.checking import FILES, describe, tables
 
-    with plain_errors():
-        records = rtiplan.read_records(**reading)
-        inputs = records.paths
-        if out:
-            check_targets(out, FILES, inputs)
-        click.echo(describe(records, show_all))
-        if out:
-            write_files(out, dict(zip(FILES, map(csv_text, tables(records)), strict=True)), inputs)
-            click.echo(f"\nWrote {', '.join(FILES)} in {out}.")
+    records = rtiplan.read_records(**reading)
+    inputs = records.paths
+    if out:
+        check_targets(out, FILES, inputs)
+    click.echo(describe(records, show_all))
+    if out:
+        write_files(out, dict(zip(FILES, map(csv_text, tables(records)), strict=True)), inputs)
+        click.echo(f"\nWrote {', '.join(FILES)} in {out}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from rtiplan.commands import _settings
-from rtiplan.commands._shared import out_option, plain_errors, say, seed_option
+from rtiplan.commands._shared import out_option, say, seed_option
 from rtiplan.commands.analyze import summarise
 from rtiplan.files import csv_text, write_files
 
@@ -23,11 +23,10 @@ def command(out: Path, seed: int) -> None:
     from rtiplan.demo import BENCHMARK, SEATS, analyze_district, simulate_district
     from rtiplan.reporting.outputs import output_files
 
-    with plain_errors():
-        say("Simulating a district and fitting the model...")
-        scores = csv_text(simulate_district(seed))
-        analysis = analyze_district(scores, _SCORES, seed)
-        settings = {"scores": [_SCORES], "seats": SEATS, "benchmark": BENCHMARK, "seed": seed}
-        repeat = {_SCORES: scores, _settings.NAME: _settings.toml_text(settings | {"out": "."})}
-        write_files(out, output_files(analysis, progress=say) | repeat)
+    say("Simulating a district and fitting the model...")
+    scores = csv_text(simulate_district(seed))
+    analysis = analyze_district(scores, _SCORES, seed)
+    settings = {"scores": [_SCORES], "seats": SEATS, "benchmark": BENCHMARK, "seed": seed}
+    repeat = {_SCORES: scores, _settings.NAME: _settings.toml_text(settings | {"out": "."})}
+    write_files(out, output_files(analysis, progress=say) | repeat)
     summarise(analysis, out)

@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from rtiplan.commands import _settings, analyze
-from rtiplan.commands._shared import INPUT, out_option, plain_errors
-from rtiplan.commands._workers import workers_option
+from rtiplan.commands._shared import INPUT, out_option, plain_errors, workers_option
 from rtiplan.files import check_targets, csv_text, write_files
 
 _SUMMARY = "districts.csv"
@@ -39,10 +38,9 @@ def command(settings: tuple[Path, ...], out: Path, workers: int | str | None) ->
     if len({name.casefold() for name in names}) < len(names):
         raise click.UsageError("Two settings files give the same name. Rename one of them.")
     tasks = [(path, out.resolve() / name) for path, name in zip(files, names, strict=True)]
-    with plain_errors():
-        check_targets(out, [_SUMMARY], files)
-        table = pd.DataFrame(run_tasks(_analyze, tasks, workers, "Districts"), columns=_COLUMNS)
-        write_files(out, {_SUMMARY: csv_text(table)}, files)
+    check_targets(out, [_SUMMARY], files)
+    table = pd.DataFrame(run_tasks(_analyze, tasks, workers, "Districts"), columns=_COLUMNS)
+    write_files(out, {_SUMMARY: csv_text(table)}, files)
     failed = table.dropna(subset="error")
     click.echo(f"Analysed {len(table) - len(failed)} of {len(table)}. See {out / _SUMMARY}.")
     if len(failed):
@@ -54,7 +52,7 @@ def _analyze(task: tuple[Path, Path]) -> dict[str, Any]:
     settings, out = task
     try:
         arguments = ["--settings", str(settings), "--out", str(out)]
-        with analyze.command.make_context("analyze", arguments) as context:
+        with plain_errors(), analyze.command.make_context("analyze", arguments) as context:
             analyze.run(context, quiet=True)
     except click.ClickException as error:
         # The longer form of a bad value's message names an option that this command lacks.

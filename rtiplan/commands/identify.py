@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rtiplan.commands._shared import plain_errors
 from rtiplan.files import write_files
 
 if TYPE_CHECKING:
-    from causal.graph import CausalGraph
     from causal.verdict import Verdict
 
 _EXAMPLES = """\b
@@ -49,55 +47,36 @@ def command(
       random  cut-score  override  lowest-first  belief
       teacher-rating  mixed-schools  tiered-testing
     """
-    from causal.graph import GraphError
+    from causal.graph import CausalGraph, GraphError
     from causal.policy import POLICIES
     from causal.verdict import assess, identify
+    from estimation.reading.text import read_text
 
     if save and save.suffix.lower() not in _PICTURES + _TEXTS:
         raise click.UsageError(f"--save takes a name ending in {', '.join(_PICTURES + _TEXTS)}.")
-    file, name = (
-        Path(subject),
-        ",".join("-".join(part.replace("_", " ").split()) for part in subject.lower().split(",")),
-    )
-    with plain_errors():
-        is_file = subject not in POLICIES and bool(
-            file.is_file() or file.suffix or file.parent.name
-        )
-        if is_file and tests is not None:
-            raise click.UsageError("--tests is for a policy, not a file.")
-        if not is_file and (exposure or outcome):
-            raise click.UsageError("--exposure and --outcome are for a file, not a policy.")
-        try:
-            if is_file:
-                graph = _read(file)
-                if not ((exposure or graph.exposures) and (outcome or graph.outcomes)):
-                    raise GraphError(
-                        "Mark an exposure and an outcome, or give --exposure and --outcome."
-                    )
-                verdict = assess(graph, list(exposure) or None, list(outcome) or None)
-            else:
-                policy = name.split(",") if "," in name else name
-                verdict = identify(policy, tests=3 if tests is None else tests)
-            if save:
-                write_files(save.parent, {save.name: _rendered(verdict, save)}, [file])
-        except GraphError as error:
-            raise click.ClickException(f"{subject}: " * is_file + str(error)) from None
+    file = Path(subject)
+    name = ",".join("-".join(part.replace("_", " ").split()) for part in subject.lower().split(","))
+    is_file = subject not in POLICIES and bool(file.is_file() or file.suffix or file.parent.name)
+    if is_file and tests is not None:
+        raise click.UsageError("--tests is for a policy, not a file.")
+    if not is_file and (exposure or outcome):
+        raise click.UsageError("--exposure and --outcome are for a file, not a policy.")
+    try:
+        if is_file:
+            graph = CausalGraph.from_dagitty(read_text(file, megabytes=10))
+            if not ((exposure or graph.exposures) and (outcome or graph.outcomes)):
+                raise GraphError(
+                    "Mark an exposure and an outcome, or give --exposure and --outcome."
+                )
+            verdict = assess(graph, list(exposure) or None, list(outcome) or None)
+        else:
+            policy = name.split(",") if "," in name else name
+            verdict = identify(policy, tests=3 if tests is None else tests)
+        if save:
+            write_files(save.parent, {save.name: _rendered(verdict, save)}, [file])
+    except GraphError as error:
+        raise click.ClickException(f"{subject}: " * is_file + str(error)) from None
     click.echo(json.dumps(_plain(verdict), indent=2) if as_json else verdict)
-
-
-def _read(file: Path) -> "CausalGraph":
-    import charset_normalizer
-
-    from causal.dagitty import MAX_CHARACTERS
-    from causal.graph import CausalGraph, GraphError
-
-    if file.stat().st_size > MAX_CHARACTERS:
-        raise GraphError(f"The file is larger than the limit of {MAX_CHARACTERS:,} bytes.")
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    text = charset_normalizer.from_path(file, cp_isolation=encodings, threshold=1.0).best()
-    if text is None:
-        raise GraphError("The file is not text. Save dagitty's model code as UTF-8.")
-    return CausalGraph.from_dagitty(str(text))
 
 
 def _rendered(verdict: "Verdict", target: Path) -> str | bytes:

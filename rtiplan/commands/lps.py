@@ -8,13 +8,21 @@ from typing import Any
 import click
 
 import rtiplan
-from rtiplan.commands._shared import INPUT, out_option, plain_errors, say, seed_option
+from rtiplan.commands._shared import (
+    INPUT,
+    out_option,
+    say,
+    seed_option,
+    workers_option,
+)
 from rtiplan.files import check_targets, write_files
 
 _TOP_LEVEL_COMMA = re.compile(r",(?![^()]*\))")
 
 
-def _listed(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+def _split_at_commas(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> list[str]:
     return [part.strip() for text in texts for part in _TOP_LEVEL_COMMA.split(text) if part.strip()]
 
 
@@ -27,7 +35,7 @@ def _priors(context: click.Context, option: click.Parameter, texts: tuple[str, .
 
 
 def _list_option(*names: str, help: str) -> Any:
-    return click.option(*names, multiple=True, callback=_listed, metavar="A,B", help=help)
+    return click.option(*names, multiple=True, callback=_split_at_commas, metavar="A,B", help=help)
 
 
 @click.command(
@@ -70,9 +78,7 @@ def _list_option(*names: str, help: str) -> Any:
 )
 @_list_option("--subset", help="Also refit on the responses in which this column is above 0.")
 @click.option("--engine", type=click.Choice(["native", "stan"]), default="native")
-@click.option(
-    "--workers", type=click.IntRange(1), help="Processes for refits (default: all cores)."
-)
+@workers_option
 @out_option
 @seed_option
 def command(
@@ -82,7 +88,7 @@ def command(
     keep_blocks: bool,
     checks: str,
     subset: list[str],
-    workers: int | None,
+    workers: int | str | None,
     out: Path,
     **model: Any,
 ) -> None:
@@ -97,20 +103,19 @@ def command(
     from rtiplan.reporting.lps_report import FILES, lps_files
 
     inputs = [students, *filter(None, [responses])]
-    with plain_errors():
-        check_targets(out, FILES, inputs)
-        say("Fitting the model...")
-        model |= {"max_unlogged": None} if keep_blocks else {}
-        fit = rtiplan.fit_lps(students, responses or _columns(students, items), **model)
-        click.echo(fit)
-        results = {}
-        if checks != "none":
-            say("Running the checks...")
-            subsets = {f"{column} above 0": column for column in subset}
-            results = rtiplan.check_lps(fit, subsets, checks == "all", workers)
-        for check in results.values():
-            click.echo(check)
-        write_files(out, lps_files(fit, results), inputs)
+    check_targets(out, FILES, inputs)
+    say("Fitting the model...")
+    model |= {"max_unlogged": None} if keep_blocks else {}
+    fit = rtiplan.fit_lps(students, responses or _columns(students, items), **model)
+    click.echo(fit)
+    results = {}
+    if checks != "none":
+        say("Running the checks...")
+        subsets = {f"{column} above 0": column for column in subset}
+        results = rtiplan.check_lps(fit, subsets, checks == "all", workers)
+    for check in results.values():
+        click.echo(check)
+    write_files(out, lps_files(fit, results), inputs)
     click.echo(f"Wrote {out / FILES[0]}, and beside it {', '.join(FILES[1:])}.")
 
 

@@ -1,6 +1,5 @@
 """`rtiplan plan`."""
 
-import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +7,20 @@ import click
 
 import rtiplan
 from estimation.errors import RtiplanError
-from rtiplan.commands import _settings, _shared
+from rtiplan.commands import _settings
 from rtiplan.commands._reading import reading_options
-from rtiplan.commands._shared import INPUT, one_or_by_label
+from rtiplan.commands._shared import (
+    INPUT,
+    benchmark_option,
+    load_model,
+    moment,
+    one_or_by_label,
+    out_option,
+    read_with_progress,
+    seed_option,
+    show,
+    year_end_option,
+)
 from rtiplan.files import check_targets, write_files
 
 if TYPE_CHECKING:
@@ -34,8 +44,8 @@ Examples:
 )
 @click.argument("fit", type=INPUT)
 @reading_options
-@_shared.benchmark_option
-@_shared.out_option
+@benchmark_option
+@out_option
 @_numbers("--seats", "N", "Tier 2 seats in each school. Or SCHOOL=N, once for each school.")
 @_numbers(
     "--limit",
@@ -48,7 +58,7 @@ Examples:
 @click.option(
     "--decision", multiple=True, metavar="WHEN", help="A later decision this year. May be repeated."
 )
-@_shared.year_end_option
+@year_end_option
 @click.option(
     "--objective",
     default="shortfall",
@@ -75,7 +85,7 @@ Examples:
     help="How many more seats to put a value on (default 10).",
 )
 @_settings.settings_option
-@_shared.seed_option
+@seed_option
 @click.pass_context
 def command(context: click.Context, fit: Path, out: Path, extra_seats: int, **given: Any) -> None:
     """Plan the seats from a saved fit and new scores.
@@ -85,20 +95,16 @@ def command(context: click.Context, fit: Path, out: Path, extra_seats: int, **gi
     """
     from rtiplan.reporting.plan_outputs import FILES, plan_files, summary
 
-    with _shared.plain_errors():
-        inputs = _settings.named_files(context)
-        check_targets(out, FILES, inputs)
-        saved = rtiplan.load(fit)
-        if not isinstance(model := getattr(saved, "model", saved), rtiplan.GrowthModel):
-            raise RtiplanError(f"{fit.name} holds no growth model. Give a trial's fit as --trial.")
-        del given["settings"]
-        arguments = _plan_arguments(given)
-        later, end = given.pop("decision"), given.pop("year_end")
-        records = _shared.read_with_progress(given)
-        plan = rtiplan.plan(model, records, schedule=_schedule(records, later, end), **arguments)
-        write_files(out, plan_files(plan, records.clock, extra_seats), inputs)
-    for paragraph in summary(plan, records.clock, extra_seats):
-        click.echo(f"\n{textwrap.fill(paragraph, 88, break_on_hyphens=False)}")
+    inputs = _settings.named_files(context)
+    check_targets(out, FILES, inputs)
+    model = load_model(fit)
+    del given["settings"]
+    arguments = _plan_arguments(given)
+    later, end = given.pop("decision"), given.pop("year_end")
+    records = read_with_progress(given)
+    plan = rtiplan.plan(model, records, schedule=_schedule(records, later, end), **arguments)
+    write_files(out, plan_files(plan, records.clock, extra_seats), inputs)
+    show(*summary(plan, records.clock, extra_seats))
     click.echo(f"\nThe roster and the waiting list are in {out / 'roster.csv'}.")
 
 
@@ -115,15 +121,15 @@ def _plan_arguments(given: dict[str, Any]) -> dict[str, Any]:
     ]
     return arguments | {
         "limits": _limits(given.pop("limit"), 2) + _limits(given.pop("tier3_limit"), 3),
-        "locked": _listed(given.pop("locked"), "locked"),
-        "excluded": _listed(given.pop("excluded"), "excluded"),
+        "locked": _students_in(given.pop("locked"), "locked"),
+        "excluded": _students_in(given.pop("excluded"), "excluded"),
         "trial": _trial(*trial),
     }
 
 
 def _schedule(records: "Records", later: tuple[str, ...], end: str | None) -> list[float]:
     now, year = records.latest_test
-    times = [records.clock.time_of(_shared.moment(text, records) or 0) for text in (*later, end)]
+    times = [records.clock.time_of(moment(text, records) or 0) for text in (*later, end)]
     return [now, *sorted(times[:-1]), times[-1] if end else records.clock.year_end(year, now)]
 
 
@@ -139,7 +145,7 @@ def _limits(given: float | dict[str, float], tier: int) -> "list[Limit]":
     return [rtiplan.Limit(seats, level, tier) for level, seats in limits.items()]
 
 
-def _listed(path: Path | None, name: str) -> dict[str, Any]:
+def _students_in(path: Path | None, name: str) -> dict[str, Any]:
     """Read students, each with the tier beside them or else 2."""
     from estimation.reading.tables import read_table
 

@@ -2,8 +2,6 @@
 
 import click
 
-from rtiplan.commands._shared import plain_errors
-
 
 @click.group()
 def command() -> None:
@@ -20,10 +18,9 @@ def install(force: bool) -> None:
     """
     from estimation.cmdstan.toolchain import find_toolchain, install_toolchain, stan_home
 
-    with plain_errors():
-        if force or not find_toolchain():
-            click.echo(f"Installing CmdStan (about 1 GB) in {stan_home()}...", err=True)
-        click.echo(f"{install_toolchain(force)} is ready.")
+    if force or not find_toolchain():
+        click.echo(f"Installing CmdStan (about 1 GB) in {stan_home()}...", err=True)
+    click.echo(f"{install_toolchain(force)} is ready.")
 
 
 @command.command()
@@ -31,5 +28,4 @@ def status() -> None:
     """Say which CmdStan is used, and where compiled programs are kept."""
     from estimation.cmdstan.toolchain import require_toolchain, stan_home
 
-    with plain_errors():
-        click.echo(f"{require_toolchain()}\nCompiled programs in {stan_home() / 'programs'}")
+    click.echo(f"{require_toolchain()}\nCompiled programs in {stan_home() / 'programs'}")

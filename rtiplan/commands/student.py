@@ -11,12 +11,13 @@ from rtiplan.commands._settings import named_files, settings_option
 from rtiplan.commands._shared import (
     INPUT,
     benchmark_option,
+    load_model,
     moment,
     out_option,
-    plain_errors,
     read_with_progress,
     say,
     seed_option,
+    workers_option,
     year_end_option,
 )
 
@@ -36,6 +37,7 @@ Examples:
 @click.option("--fit", type=INPUT, help="A saved fit to forecast with. Default: fit these records.")
 @year_end_option
 @seed_option
+@workers_option
 def command(
     ids: tuple[str, ...],
     everyone: bool,
@@ -45,6 +47,7 @@ def command(
     fit: Path | None,
     year_end: str | None,
     seed: int,
+    workers: int | str | None,
     **reading: Any,
 ) -> None:
     """Make a student's page: scores, goal line, forecasts, and whether progress is adequate.
@@ -56,21 +59,17 @@ def command(
     from rtiplan.analysis import fit_records
     from rtiplan.rosters.cautions import OTHER_SCALE
 
-    with plain_errors():
-        records = read_with_progress(reading)
-        if fit:
-            loaded = rtiplan.load(fit)
-            model = getattr(loaded, "model", loaded)
-            if not isinstance(model, rtiplan.GrowthModel):
-                raise click.BadParameter("it holds no growth model.", param_hint="--fit")
-        else:
-            say("Fitting the model...")
-            model = fit_records(records, seed).model
-        end = moment(year_end, records)
-        students = rtiplan.student_progress(model, records, benchmark, ids or None, end)
-        say("Drawing the pages...")
-        inputs = named_files(click.get_current_context())
-        rtiplan.write_student_pages(students, out, inputs)
+    records = read_with_progress(reading)
+    if fit:
+        model = load_model(fit)
+    else:
+        say("Fitting the model...")
+        model = fit_records(records, seed).model
+    end = moment(year_end, records)
+    students = rtiplan.student_progress(model, records, benchmark, ids or None, end)
+    say("Drawing the pages...")
+    inputs = named_files(click.get_current_context())
+    rtiplan.write_student_pages(students, out, inputs, workers)
     if not students[0].model_fits:
         click.echo(f"Note: The scores {OTHER_SCALE}")
     count = "1 page" if len(students) == 1 else f"{len(students):,} pages"

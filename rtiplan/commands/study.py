@@ -1,15 +1,18 @@
 """`rtiplan study`."""
 
-import textwrap
 from pathlib import Path
 from typing import Any
 
 import click
 
 import rtiplan
-from estimation.errors import RtiplanError
-from rtiplan.commands._shared import INPUT, plain_errors, seed_option
-from rtiplan.commands._workers import workers_option
+from rtiplan.commands._shared import (
+    INPUT,
+    load_model,
+    seed_option,
+    show,
+    workers_option,
+)
 
 
 @click.command(
@@ -35,12 +38,6 @@ def command(fit: Path | None, **design: Any) -> None:
 
     Without --fit, scores have an SD of 1 and the effect is of typical size.
     """
-    with plain_errors():
-        saved = fit and rtiplan.load(fit)
-        model = getattr(saved, "model", saved)
-        if fit and not isinstance(model, rtiplan.GrowthModel):
-            raise RtiplanError(f"{fit.name} holds no growth model. Give the fit of `analyze`.")
-        study = rtiplan.plan_study(**design, model=model)
-    click.echo(
-        f"{textwrap.fill(study.summary, 88)}\n\n{study.table.round(3).to_string(index=False)}"
-    )
+    study = rtiplan.plan_study(**design, model=fit and load_model(fit))
+    show(study.summary)
+    click.echo(f"\n{study.table.round(3).to_string(index=False)}")

@@ -1,9 +1,7 @@
 """A fit and its checks as one HTML page, and as the files that `rtiplan lps` writes."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
 
 import pandas as pd
 
@@ -12,8 +10,7 @@ from estimation.lps.identification import LpsCheck
 from estimation.lps.results import LpsFit
 from estimation.privacy import SMALLEST_CELL, few
 from estimation.workers import Workers
-from rtiplan import __version__
-from rtiplan.files import csv_text
+from rtiplan.files import csv_text, json_text
 from rtiplan.reporting.lps_figures import lps_figures
 from rtiplan.reporting.pages import render_page
 from rtiplan.saving import fit_bytes
@@ -49,7 +46,6 @@ def lps_files(fit: LpsFit, checks: Mapping[str, LpsCheck]) -> dict[str, str | by
     """Return the contents of each of `FILES`."""
     summary = fit.summary()
     result = {
-        "rtiplan": __version__,
         "settings": asdict(fit.study.settings) | {"measurement": fit.measurement},
         "average_effect": fit.average_effect.to_dict(),
         "slope_per_iqr": fit.slope_per_iqr.to_dict(),
@@ -59,22 +55,16 @@ def lps_files(fit: LpsFit, checks: Mapping[str, LpsCheck]) -> dict[str, str | by
         "convergence": fit.diagnosis._asdict(),
         "counts": fit.counts,
         "set_aside": fit.set_aside.to_dict("index"),
-        "balance": _records(fit.balance),
+        "balance": fit.balance,
         "notes": fit.notes,
         "checks": {
-            key: {"status": check.status, "summary": check.summary}
-            | {"table": _records(check.table.head(100))}
+            key: {"status": check.status, "summary": check.summary, "table": check.table.head(100)}
             for key, check in checks.items()
         },
     }
     tables = fit.eta, fit.items.reset_index(), fit.effect_curve()
-    text = json.dumps(result, indent=2, allow_nan=False, default=float) + "\n"
-    contents = [lps_report(fit, checks), text, *map(csv_text, tables), fit_bytes(fit)]
+    contents = [lps_report(fit, checks), json_text(result), *map(csv_text, tables), fit_bytes(fit)]
     return dict(zip(FILES, contents, strict=True))  # type: ignore[arg-type]
-
-
-def _records(table: pd.DataFrame) -> Any:
-    return json.loads(table.to_json(orient="records"))
 
 
 def _titled(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,16 +1,12 @@
 """Writing an analysis as report.html, roster.csv, result.json and fit.npz."""
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import pandas as pd
-
 from estimation.clock import SCHOOL_YEAR
 from estimation.errors import WrongTypeError
-from rtiplan import __version__
 from rtiplan.analysis import Analysis
-from rtiplan.files import Location, csv_text, write_files
+from rtiplan.files import Location, csv_text, json_text, write_files
 from rtiplan.reporting.evidence import Evidence, gather_evidence
 from rtiplan.reporting.findings import findings
 from rtiplan.reporting.report import render_report
@@ -40,7 +36,7 @@ def output_files(
     contents = (
         render_report(analysis, evidence),
         roster_csv(analysis.plan),
-        json.dumps(result, indent=2, allow_nan=False, default=float) + "\n",
+        json_text(result),
         fit_bytes(analysis.effect or analysis.model),
     )
     return dict(zip(FILES, contents, strict=True))
@@ -63,7 +59,6 @@ def _result(analysis: Analysis, settings: Mapping[str, Any]) -> dict[str, Any]:
     parameters = ("obs_mean", "obs_std", "obs_rel", "slope_mu", "slope_std", "slope_corr")
     set_aside = records.set_aside.groupby(["file", "reason"]).row.agg(list)
     result = {
-        "version": __version__,
         "seed": analysis.seed,
         "settings": {
             "seats": _plain(analysis.seats),
@@ -85,22 +80,19 @@ def _result(analysis: Analysis, settings: Mapping[str, Any]) -> dict[str, Any]:
             "explanation": verdict.explanation,
             "open_path": verdict.open_path,
         },
-        "schools": _rows(analysis.audit.schools),
+        "schools": analysis.audit.schools,
         "model": {name: getattr(model, name) for name in (*parameters, "var_innov", "treat_eff")},
         "plan": {
             "seats": _plain(analysis.seats),
             "benchmark": _plain(analysis.benchmark),
-            "schedule": [
-                records.clock.spell(time) if records.clock.origin else time
-                for time in analysis.plan.schedule
-            ],
+            "schedule": list(map(records.clock.moment, analysis.plan.schedule)),
             "students": len(analysis.plan.roster),
             "seated": int((analysis.plan.roster.tier == 2).sum()),
         },
         "records": {
             "scores_used": int(records.table.score.count()),
             "students": int(records.history.first.sum()),
-            "set_aside": _rows(set_aside.reset_index(name="rows")),
+            "set_aside": set_aside.reset_index(name="rows"),
         },
         "notes": findings(analysis).notes,
     }
@@ -126,12 +118,8 @@ def _effect(analysis: Analysis) -> dict[str, Any]:
 
 
 def _evidence(evidence: Evidence) -> dict[str, Any]:
-    tables = {name: _rows(part.table) for name, part in evidence.parts.items()}
+    tables = {name: part.table for name, part in evidence.parts.items()}
     return {**tables, **dict.fromkeys(evidence.missing), "not_computed": evidence.missing}
-
-
-def _rows(table: pd.DataFrame) -> list[dict[str, Any]]:
-    return json.loads(table.to_json(orient="records"))
 
 
 def _plain(setting: float | Mapping[str, float]) -> float | dict[str, float]:

@@ -1,13 +1,10 @@
 """What `rtiplan plan` writes and says."""
 
-import json
-
 import pandas as pd
 
 from estimation.clock import Clock
-from rtiplan import __version__
 from rtiplan.figures import figure_of, new_axes, picture
-from rtiplan.files import csv_text
+from rtiplan.files import csv_text, json_text
 from rtiplan.planning.objectives import SHORTFALL
 from rtiplan.reporting.outputs import roster_csv
 from rtiplan.reporting.pages import percent, points
@@ -33,8 +30,7 @@ def plan_files(plan: Plan, clock: Clock, extra: int) -> dict[str, str | bytes]:
         axes.text(0, 0.5, "The evidence does not show what more seats would buy.")
         figure = figure_of(axes)
     result = {
-        "version": __version__,
-        "schedule": [clock.spell(time) if clock.origin else time for time in plan.schedule],
+        "schedule": list(map(clock.moment, plan.schedule)),
         "objective": plan.objective.name,
         "unit": plan.objective.unit,
         "by_need": plan.by_need,
@@ -42,12 +38,12 @@ def plan_files(plan: Plan, clock: Clock, extra: int) -> dict[str, str | bytes]:
         **{f"tier{tier}": int((plan.roster.tier == tier).sum()) for tier in (2, 3)},
         "cost": plan.cost,
         **{name: getattr(plan, name) if valued else None for name in ("gain", "bound", "gap")},
-        "seat_curve": plan.seat_curve(extra).to_dict("records") if valued else None,
+        "seat_curve": plan.seat_curve(extra) if valued else None,
         "notes": _notes(plan),
     }
     contents = (
         roster_csv(plan),
-        json.dumps(result, indent=2, allow_nan=False) + "\n",
+        json_text(result),
         csv_text(table.round(3)),
         picture(figure),
     )

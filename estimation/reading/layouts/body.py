@@ -11,10 +11,10 @@ from estimation.reading.files import Grid, Header
 from estimation.reading.layouts.declaration import Layout, Skip, Value
 from estimation.reading.layouts.matching import Found, Titled, title_key
 from estimation.reading.sheet import Column, Part, Sheet, fold, tidy
+from estimation.reading.text import YES_NO
 
 SUBGROUP, OTHER_ID = "subgroup:", "id:"  # these start the names of further columns of a sheet
 TOTALS = re.compile(r"(grand |sub ?)?totals?:?|(average|mean|median|sum):?", re.IGNORECASE)
-YES = ("y", "yes", "true", "1")
 _FILLED_FROM_THE_NEXT = ("student", "date", "grade")
 
 
@@ -101,7 +101,7 @@ class Body:
     def _flagged(self, found: Mapping[str, int]) -> Column:
         """Name the one column that says yes in each row."""
         yes = np.array(
-            [self._column(at).where(lambda text: fold(text) in YES) for at in found.values()]
+            [self._column(at).where(lambda text: YES_NO.get(fold(text))) for at in found.values()]
         )
         names = [re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title) for title in found]
         count = yes.sum(axis=0)

@@ -8,6 +8,7 @@ from functools import cache
 from importlib import resources
 from typing import Any, ClassVar, Literal, TypeAlias
 
+from estimation.clock import DAYS_PER_YEAR, WEEK
 from estimation.errors import RecordsError
 from estimation.values import several
 
@@ -43,9 +44,9 @@ Value: TypeAlias = str | int | float | date
 YEARS_PER = {
     "years": 1.0,
     "months": 1 / 12,
-    "weeks": 7 / 365.25,
-    "school days": 7 / 5 / 365.25,
-    "days": 1 / 365.25,
+    "weeks": WEEK,
+    "school days": WEEK / 5,
+    "days": 1 / DAYS_PER_YEAR,
 }
 
 
