@@ -32,7 +32,7 @@ if __name__ == "__main__":
         "truth": ("truth", "mean"),
         "mean estimate": ("mean", "mean"),
         "SD of estimates": ("mean", "std"),
-        "mean posterior SD": ("sd", "mean"),
+        "mean posterior SD": ("std", "mean"),
         "median draws": ("draws", "median"),
         "most draws": ("draws", "max"),
     }

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from estimation.arrays import Floats
+from estimation.values import interval_level
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -27,6 +29,24 @@ class Posterior:
     draws: dict[str, Floats]
     dims: dict[str, tuple[str, ...]] = field(default_factory=dict, kw_only=True)
     coords: dict[str, Sequence] = field(default_factory=dict, kw_only=True)
+    _unlisted: ClassVar[tuple[str, ...]] = ()  # dimensions that are too long for a summary
+
+    def flat(self, name: str) -> Floats:
+        """Return a variable's draws with the chains end to end."""
+        values = self.draws[name]
+        return values.reshape(-1, *values.shape[2:])
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the `mean`, `std` and central interval, `lower` to `upper`, of each parameter."""
+        columns = {}
+        for name in self.draws:
+            if name not in self.dims:
+                columns[name] = self.flat(name)
+            elif (dimension := self.dims[name][0]) not in self._unlisted:
+                labels = [f"{name}[{label}]" for label in self.coords[dimension]]
+                columns |= dict(zip(labels, self.flat(name).T, strict=True))
+        table = summarise(np.column_stack(list(columns.values())), level)
+        return pd.DataFrame(table, pd.Index(list(columns), name="parameter"))
 
     @cached_property
     def posterior(self) -> "xr.Dataset":
@@ -44,7 +64,14 @@ class Posterior:
 
     @property
     def tree(self) -> "xr.DataTree":
-        """The draws as an ArviZ data tree."""
+        """The draws as a data tree, which ArviZ takes from version 1.0 on."""
         import xarray as xr
 
         return xr.DataTree.from_dict({"posterior": self.posterior})
+
+
+def summarise(draws: Floats, level: float = 0.95) -> dict[str, Floats]:
+    """Return the mean, SD and central interval of draws that run down the first axis."""
+    level = interval_level(level)
+    lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    return {"mean": draws.mean(axis=0), "std": draws.std(axis=0), "lower": lower, "upper": upper}

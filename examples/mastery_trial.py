@@ -26,12 +26,12 @@ if __name__ == "__main__":
     print(f"Overall balance: p = {fit.balance_p_value:.2f}")
     print("\nSection 7.1: who masters sections", fit.predictors().round(2), sep="\n")
     print("\nSection 7.2", fit, sep="\n")
-    truth = B1 * (eta.quantile(0.75) - eta.quantile(0.25)) / fit.outcome_sd
+    truth = B1 * (eta.quantile(0.75) - eta.quantile(0.25)) / fit.outcome_std
     print(f"The true effect is {B0}, and the true slope per IQR {truth:.3f}.")
     print("The paper found a slope of -0.083 (SD 0.066), with 39% of the variance explained.")
 
     slope = rp.fit_lps(students, responses, **MODEL, measurement="share").slope_per_iqr
-    print(f"\nSection 3: the observed share gives {slope['mean']:.3f} (SD {slope['sd']:.3f}).")
+    print(f"\nSection 3: the observed share gives {slope['mean']:.3f} (SD {slope['std']:.3f}).")
 
     print("\nSection 8")
     checks = rp.check_lps(fit, {"asked for a hint": "hints"}, refits=page is not None)

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -18,7 +19,7 @@ import rtiplan
 from estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.files import Location, write_files
 
-FORMAT, VERSION = "rtiplan-fit", 1
+FORMAT, VERSION = "rtiplan-fit", 2
 MAX_BYTES = 4 * 2**30
 FITS = ("GrowthModel", "Effect", "GrowthFit", "LpsFit", "MeasurementFit", "EffectPredictor")
 _MANIFEST = "fit.json"
@@ -69,13 +70,33 @@ def _read(archive: zipfile.ZipFile, name: str) -> Any:
     manifest = json.loads(archive.read(_MANIFEST))
     if manifest["format"] != FORMAT or manifest["fit"]["type"] not in FITS:
         raise LookupError("not a fit")
-    if manifest["version"] != VERSION:
+    if manifest["version"] not in range(1, VERSION + 1):
         raise RtiplanError(
             f"{name} is in version {manifest['version']} of the format, and this rtiplan reads "
-            f"version {VERSION}. Upgrade rtiplan."
+            f"up to version {VERSION}. Upgrade rtiplan."
         )
+    if manifest["version"] == 1:
+        _respell_version_1(manifest["fit"])
     parts = _parts_of(getattr(rtiplan, manifest["fit"]["type"]))
     return _Reader(parts, archive).decode(manifest["fit"])
+
+
+def _respell_version_1(fit: dict[str, Any]) -> None:
+    """Version 1 spelt a trial's SDs `sd`. The user's own columns keep their names."""
+
+    def respelt(name: str) -> str:
+        return re.sub(r"(^|_)sd$", r"\1std", name)
+
+    fields = fit["fields"]
+    if fit["type"] == "EffectPredictor":
+        renamed, pairs = fit, fields["items"]["table"]
+    elif fit["type"] in ("LpsFit", "MeasurementFit"):
+        renamed, pairs = fields["latents"], fields["draws"]["map"]
+    else:
+        return
+    renamed["fields"] = {respelt(name): value for name, value in renamed["fields"].items()}
+    for pair in pairs:
+        pair[0] = respelt(pair[0])
 
 
 def _field_names(kind: Any) -> list[str]:

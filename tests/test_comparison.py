@@ -15,7 +15,7 @@ def compare(scores):
 
 def test_each_method_errs_as_its_sentence_says_under_overrides():
     table = compare(MODEL.simulate(12_000, [0, 0.3, 0.6, 0.9], rp.CutScore(override=0.5)).scores)
-    errors = (table.estimate - TRUTH) / ((table.upper - table.lower) / 3.92)
+    errors = (table["mean"] - TRUTH) / ((table.upper - table.lower) / 3.92)
     assert errors[["Default", "Discontinuity"]].abs().max() < 3
     assert errors["Naive comparison"] > 5
     assert errors["Almond's model"] < -3
@@ -29,11 +29,11 @@ def test_the_simple_estimates_match_plain_least_squares():
     (before, after), seated = scores.score.to_numpy().reshape(-1, 2).T, scores.tier[::2] == 2
     gain = (after - before) / 0.5
     naive = gain[seated].mean() - gain[~seated].mean()
-    assert table.estimate["Naive comparison"] == pytest.approx(naive)
+    assert table["mean"]["Naive comparison"] == pytest.approx(naive)
     x = (before - (before[seated].max() + before[~seated].min()) / 2) / before.std()
     weight = np.sqrt(np.maximum(1 - np.abs(x) / 0.8, 0))
     below, above = (np.polyfit(x[k], gain[k], 1, w=weight[k])[1] for k in (seated, ~seated))
-    assert table.estimate["Discontinuity"] == pytest.approx(below - above)
+    assert table["mean"]["Discontinuity"] == pytest.approx(below - above)
 
 
 def test_a_method_that_cannot_run_gives_its_reason():
@@ -41,7 +41,7 @@ def test_a_method_that_cannot_run_gives_its_reason():
         return 1 + (rng.random(len(score)) < 0.2)
 
     table = compare(MODEL.simulate(500, [0, 0.3, 0.6], lottery).scores)
-    assert table.estimate.isna().tolist() == [False, False, False, True, False]
+    assert table["mean"].isna().tolist() == [False, False, False, True, False]
     assert "No cut" in table.why["Discontinuity"]
 
 

@@ -94,6 +94,16 @@ def test_a_fit_stands_for_its_model(records, effect, call):
     pd.testing.assert_frame_equal(call(effect, records), call(effect.model, records))
 
 
+def test_every_posterior_is_summarised_alike(records, effect):
+    responses = rp.simulate_mastery_trial(2, 10, 10).responses
+    for fit in (effect, rp.fit_growth(records), rp.fit_measurement(responses)):
+        table = fit.summary(level=0.5)
+        assert list(table) == ["mean", "std", "lower", "upper"]
+        draws = fit.posterior[table.index[0]]
+        expected = [draws.mean(), draws.std(), *draws.quantile([0.25, 0.75])]
+        assert table.iloc[0].tolist() == pytest.approx(list(map(float, expected)))
+
+
 def test_arviz_reads_a_posterior(effect):
     summary = az.summary(effect.posterior, kind="stats", round_to="none")
     assert summary["mean"]["effect"] == pytest.approx(effect.mean)

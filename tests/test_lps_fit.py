@@ -57,14 +57,14 @@ def test_it_recovers_the_truth_in_the_outcomes_units(curved):
     trial, fit = curved
     truth = pd.Series({"a": 10, "b0": 20, "b1": -12, "b2": 6, "sigma_y[treated]": 28.8})
     rows = fit.summary().loc[truth.index]
-    assert ((rows["mean"] - truth).abs() < 3 * rows["sd"]).all()
-    assert rows["sd"]["b1"] < 5 and fit.slope_per_iqr["p_negative"] > 0.95
+    assert ((rows["mean"] - truth).abs() < 3 * rows["std"]).all()
+    assert rows["std"]["b1"] < 5 and fit.slope_per_iqr["p_negative"] > 0.95
     assert fit.posterior["b1"].dims == ("chain", "draw")
     assert fit.diagnosis.rhat <= 1.01 and fit.diagnosis.ess >= 400
     eta = fit.eta.assign(truth=lambda table: trial.eta[table["student"].astype(int)].to_numpy())
     assert abs(eta["eta"].mean()) < 1e-9
     for _, arm in eta.groupby(eta["responses"] > 0):
-        assert ((arm["eta"] - arm["truth"]) / arm["eta_sd"]).std() == pytest.approx(1, abs=0.15)
+        assert ((arm["eta"] - arm["truth"]) / arm["eta_std"]).std() == pytest.approx(1, abs=0.15)
 
 
 def test_the_summaries_are_taken_in_each_draw(curved):
@@ -72,7 +72,7 @@ def test_the_summaries_are_taken_in_each_draw(curved):
     (chain, draw), eta = fit.latents.position[7], fit.latents.eta[7]
     at = {name: values[chain, draw] for name, values in fit.draws.items()}
     iqr = np.subtract(*np.quantile(eta, [0.75, 0.25]))
-    assert at["slope_per_iqr"] == pytest.approx(at["b1"] * iqr / fit.outcome_sd, rel=0.01)
+    assert at["slope_per_iqr"] == pytest.approx(at["b1"] * iqr / fit.outcome_std, rel=0.01)
     effects = fit.effect_draws(eta)[chain * fit.draws["a"].shape[1] + draw]
     assert effects.mean() == pytest.approx(at["b0"], rel=1e-4)
     assert at["variance_explained"] == pytest.approx(
@@ -238,7 +238,7 @@ def changed(column, value):
         (None, {"covariates": ["print(pretest)"]}, "only arithmetic"),
         (None, {"groups": ["student"], "block": None}, "a value for each student"),
         (None, {"measurement": "4pl"}, "must be 'rasch'"),
-        (None, {"engine": "jags"}, "native or stan"),
+        (None, {"engine": "jags"}, "'native' or 'stan'"),
         (None, {"priors": {"b1": (0, -1)}}, "a mean and a positive SD"),
         (None, {"priors": {"b3": 1}}, "no prior 'b3'"),
     ],
@@ -251,13 +251,13 @@ def test_bad_input_gets_an_error_that_names_the_cause(small, spoil, options, mes
 
 def test_the_users_prior_binds_and_is_said_to(small):
     fit = rp.fit_lps(*small[:2], **MODEL, priors={"b1": (0.2, 0.01)})
-    assert fit.draws["b1"].mean() / fit.outcome_sd == pytest.approx(0.2, abs=0.005)
+    assert fit.draws["b1"].mean() / fit.outcome_std == pytest.approx(0.2, abs=0.005)
     assert re.search(r"the prior supplies (100|9\d)\.", fit.notes[0])
 
 
 def test_a_prediction_matches_quadrature():
     difficulty = {"a": -1.0, "b": 0.5, "c": 2.0}
-    predictor = rp.EffectPredictor.rasch([0.1, 0.3], [-0.1, -0.3], difficulty, eta_sd=1.5)
+    predictor = rp.EffectPredictor.rasch([0.1, 0.3], [-0.1, -0.3], difficulty, eta_std=1.5)
     log = pd.DataFrame({"student": 1, "item": list("abcz"), "response": [1, 1, 0, 1]})
 
     def moment(power):
@@ -284,8 +284,8 @@ def test_predictions_for_new_students_are_calibrated_with_any_covariates(curved,
     for covariates in ((), ["pretest"], None):
         table = fit.predict(log, students, covariates)
         error = table["eta"] - trial.eta[table["student"].astype(int)].to_numpy()
-        assert (error / table["eta_sd"]).std() == pytest.approx(1, abs=0.12)
-        widths.append(table["eta_sd"].mean())
+        assert (error / table["eta_std"]).std() == pytest.approx(1, abs=0.12)
+        widths.append(table["eta_std"].mean())
     assert widths == sorted(widths, reverse=True)
     with pytest.raises(rp.RecordsError, match="'pretest' is 500 for a student, far outside"):
         fit.predict(log, students.assign(pretest=500))
@@ -311,15 +311,15 @@ def test_the_measurement_models_match_published_estimates(shared):
 
     for model, source in (("rasch", published["lsat6_1pl"]), ("2pl", published["lsat6_2pl"])):
         fit = rp.fit_measurement(data / "lsat6.csv", measurement=model)
-        eta_sd = fit.draws["eta_sd"].mean()
-        within(eta_sd * fit.items.get("slope", 1), source, "a", "a_se")
-        within(fit.items["difficulty"] / eta_sd, source, "b", "b_se")
+        eta_std = fit.draws["eta_std"].mean()
+        within(eta_std * fit.items.get("slope", 1), source, "a", "a_se")
+        within(fit.items["difficulty"] / eta_std, source, "b", "b_se")
     fit, source = rp.fit_measurement(data / "science.csv"), published["science_grm"]
     items = fit.items.loc[source["items"]]
-    within(fit.draws["eta_sd"].mean() * items["slope"], source, "a", "a_se")
+    within(fit.draws["eta_std"].mean() * items["slope"], source, "a", "a_se")
     # No errors are published for the thresholds, so the posterior's stand in.
     gaps = np.abs(items.filter(regex=r"threshold_\d$").to_numpy() - source["d"])
-    assert (gaps < 0.6 * items.filter(regex=r"threshold_\d_sd").to_numpy()).all()
+    assert (gaps < 0.6 * items.filter(regex=r"threshold_\d_std").to_numpy()).all()
     log, source = pd.read_csv(data / "verbagg.csv"), published["verbagg_rasch"]
     fit = rp.fit_measurement(log.rename(columns={"y": "response"}), student="id")
     within(-fit.items["difficulty"][source["items"]], source, "easiness", "se")

@@ -142,7 +142,7 @@ def test_the_engines_agree(cmdstan, measurement, options):
         for engine in ("native", "stan")
     )
     assert first.draws.keys() == second.draws.keys()
-    assert np.abs(first.latents.mean - second.latents.mean).max() < 0.2 * first.latents.sd.max()
+    assert np.abs(first.latents.mean - second.latents.mean).max() < 0.2 * first.latents.std.max()
     for name in first.draws:
         u, v = (
             np.moveaxis(np.atleast_3d(f.draws[name]), (0, 1), (-2, -1)) for f in (first, second)

@@ -10,7 +10,7 @@ import pytest
 
 import rtiplan as rp
 
-# Files that version 1 wrote. Never write them again: later releases must read them as they are.
+# Files that each version wrote. Never write them again: later releases must read them as they are.
 SAMPLES = Path(__file__).parent / "fits"
 
 
@@ -79,17 +79,28 @@ def test_version_1_still_predicts_a_trials_effect():
     assert predicted.effect.item() == pytest.approx(0.1186, abs=1e-3)
 
 
+@pytest.mark.parametrize("name", ["lps_fit_v1.npz", "lps_fit_v2.npz"])
+def test_each_version_of_a_trials_fit_opens_whole(name):
+    fit = rp.load(SAMPLES / name)
+    assert fit.summary()["std"][["b1", "eta_std"]].tolist() == pytest.approx(
+        [0.474774, 0.303069], abs=1e-6
+    )
+    assert fit.eta.eta_std.mean() == pytest.approx(0.581141, abs=1e-6)
+    assert fit.predictor.covariates == ("pretest_sd",)  # the user's own name stays
+    assert list(fit.predictor.items) == ["responses", "difficulty", "difficulty_std"]
+
+
 def test_the_file_opens_without_rtiplan(effect, saved):
     with np.load(saved, allow_pickle=False) as archive:
         manifest = json.loads(archive["fit.json"])
         draws = dict(manifest["fit"]["fields"]["draws"]["map"])
         assert archive[draws["effect"]["array"]].mean() == effect.mean
-    assert (manifest["format"], manifest["version"]) == ("rtiplan-fit", 1)
+    assert (manifest["format"], manifest["version"]) == ("rtiplan-fit", 2)
 
 
 def test_a_later_version_asks_for_an_upgrade(saved):
-    rewrite(saved, lambda manifest: manifest.update(version=2))
-    with pytest.raises(rp.RtiplanError, match=r"version 2 .* Upgrade"):
+    rewrite(saved, lambda manifest: manifest.update(version=3))
+    with pytest.raises(rp.RtiplanError, match=r"version 3 .* Upgrade"):
         rp.load(saved)
 
 

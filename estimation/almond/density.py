@@ -21,7 +21,7 @@ from estimation.model import priors
 Named = dict[str, Floats]
 
 DIFFICULTY_PRIOR, ERROR_PRIOR = 1.0, 0.5  # SDs: in first scores' SDs, and of the log error
-SLOPE_SD, TILT = 4, 5  # coordinates whose product is the covariance of slope and level
+SLOPE_STD, TILT = 4, 5  # coordinates whose product is the covariance of slope and level
 _CHUNK = 2048
 _IGNORED = lanes.Decisions()
 
@@ -42,7 +42,7 @@ class Density:
             "override": variant.override is None,
             "teacher_noise": variant.judged and variant.teacher_noise is None,
         }
-        self.names = ["mean", "growth", "log_variance", "log_gain_variance", "slope_sd", "tilt"]
+        self.names = ["mean", "growth", "log_variance", "log_gain_variance", "slope_std", "tilt"]
         self.names += [name for name, present in wanted.items() if present]
 
     @cached_property
@@ -74,15 +74,15 @@ class Density:
         variance = max(residual[panel.first].var(), 0.01)
         gains = np.clip(np.diff(residual)[~panel.first[1:]].var(), 1e-6, variance)
         reach = max(1, panel.anchor, panel.typical_span) / variance**0.5
-        slope_sd = min(0.3 / reach, (gains / 8) ** 0.5 / gap)
+        slope_std = min(0.3 / reach, (gains / 8) ** 0.5 / gap)
         var_innov = min(0.1 * variance**0.5 / reach, gains / 8 / gap)
         values = {
             "mean": mean_score - growth * mean_age,
             "growth": growth,
             "log_variance": np.log(variance),
             "log_gain_variance": np.log(gains),
-            "slope_sd": slope_sd,
-            "fanning": var_innov + panel.typical_span * slope_sd**2,
+            "slope_std": slope_std,
+            "fanning": var_innov + panel.typical_span * slope_std**2,
             "group_std": 0.2,
             "override": -0.5,
             "teacher_noise": 0.3,
@@ -96,12 +96,12 @@ class Density:
         known |= dict(zip(other.names, point, strict=False))
         return np.concatenate([[known[name] for name in self.names], point[len(other.names) :]])
 
-    def unpack(self, points: Floats) -> tuple[lanes.Settings, Named]:
-        """Return the filter's settings, and the paper's parameters in the panel's score units."""
+    def unpack(self, points: Floats) -> tuple[lanes.Parameters, Named]:
+        """Return the filter's parameters, and the paper's parameters in the panel's score units."""
         panel, variant, zero = self.panel, self.variant, np.zeros(len(points))
         free = dict(zip(self.names, points.T, strict=False))
         anchor, gap = panel.anchor, panel.typical_gap
-        slope_var, late_cov = free["slope_sd"] ** 2, free["tilt"] * free["slope_sd"]
+        slope_var, late_cov = free["slope_std"] ** 2, free["tilt"] * free["slope_std"]
         var_innov = zero
         if variant.wiener:
             var_innov = free["fanning"] - 2 * late_cov - panel.typical_span * slope_var
@@ -114,8 +114,8 @@ class Density:
             "obs_std": np.sqrt(level_var + noise),
             "obs_rel": level_var / (level_var + noise),
             "slope_mu": free["growth"] / scale,
-            "slope_std": free["slope_sd"] / scale,
-            "slope_corr": cov / (free["slope_sd"] * scale),
+            "slope_std": free["slope_std"] / scale,
+            "slope_corr": cov / (free["slope_std"] * scale),
             "var_innov": var_innov / level_var,
         }
         named |= {name: free[name] / scale for name in ("treat_eff", "tier3_eff") if name in free}
@@ -131,7 +131,7 @@ class Density:
             named["window_shift"] = difficulty.T
         if variant.window_errors:
             named["window_error"] = (np.sqrt(noise) * np.exp(log_ratio)).T
-        return lanes.Settings(
+        return lanes.Parameters(
             mean=mean,
             growth=free["growth"],
             level_var=level_var,
@@ -158,17 +158,17 @@ class Density:
                 [self(half, barrier, prior) for half in np.array_split(points, 2)]
             )
         with np.errstate(all="ignore"):
-            settings, named = self.unpack(points)
+            parameters, named = self.unpack(points)
             total = barrier * self._log_room(named)  # NaN outside, whatever the weight
             if prior:
-                total += self._log_prior(points, settings, named)
+                total += self._log_prior(points, parameters, named)
             if (inside := np.isfinite(total)).any():
-                settings = lanes.Settings(*(values[..., inside] for values in settings))
-                total[inside] += self.log_likelihood(points[inside], settings)
+                parameters = lanes.Parameters(*(values[..., inside] for values in parameters))
+                total[inside] += self.log_likelihood(points[inside], parameters)
         return np.where(np.isfinite(total), total, -np.inf)
 
-    def log_likelihood(self, points: Floats, settings: lanes.Settings) -> Floats:
-        return lanes.log_likelihoods(self.panel, self.decisions, settings)
+    def log_likelihood(self, points: Floats, parameters: lanes.Parameters) -> Floats:
+        return lanes.log_likelihoods(self.panel, self.decisions, parameters)
 
     def _log_room(self, named: Named) -> Floats:
         room = [named["slope_std"], 1 - named["slope_corr"] ** 2]
@@ -176,7 +176,7 @@ class Density:
         room += [named[name] for name in ("group_std", "teacher_noise") if name in self.names]
         return np.log(room + [named["var_innov"]] * self.variant.wiener).sum(axis=0)
 
-    def _log_prior(self, points: Floats, settings: lanes.Settings, named: Named) -> Floats:
+    def _log_prior(self, points: Floats, parameters: lanes.Parameters, named: Named) -> Floats:
         """The priors that stan/growth*.stan state, with the Jacobian of these coordinates."""
         free, reliability = dict(zip(self.names, points.T, strict=False)), named["obs_rel"]
         shifts, ratios = np.split(points.T[len(self.names) :], [self.bases[0].shape[1]])
@@ -193,4 +193,4 @@ class Density:
             total += np.log(named["override"] * (1 - named["override"]))
         in_sds = 3 + len(effects) + 2 * self.variant.wiener
         total += free["log_variance"] + free["log_gain_variance"] - 4 * np.log(named["obs_std"])
-        return total - in_sds / 2 * np.log(settings.level_var)
+        return total - in_sds / 2 * np.log(parameters.level_var)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from estimation.almond.density import SLOPE_SD, Named
+from estimation.almond.density import SLOPE_STD, Named
 from estimation.almond.funnel import Straightened
 from estimation.almond.groups import GroupedDensity
 from estimation.almond.mode import Mode, find_mode
@@ -161,7 +161,7 @@ def _sample_natively(mode: Mode, rng: np.random.Generator) -> Named:
     def variables(points: Floats) -> Named:
         return density.unpack(straight.points(points))[1]
 
-    points, named = sample(straight, straight.peak, SLOPE_SD, variables, rng, _ADVICE)
+    points, named = sample(straight, straight.peak, SLOPE_STD, variables, rng, _ADVICE)
     if isinstance(density, GroupedDensity):
         level_var = (named["obs_std"] ** 2 * named["obs_rel"]).ravel()
         effects = density.effects(straight.points(np.concatenate(points)), level_var)[0]

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from estimation.almond import lanes
-from estimation.almond.density import SLOPE_SD, TILT, Density
+from estimation.almond.density import SLOPE_STD, TILT, Density
 from estimation.almond.panel import Panel
 from estimation.almond.variant import Variant
 from estimation.arrays import Floats
@@ -59,23 +59,23 @@ class GroupedDensity(Density):
         log_ratio = 0.5 * (luck**2 - standard**2 - np.log(gain)).sum(axis=0)
         return self._axes @ standard * np.sqrt(variance), log_ratio
 
-    def log_likelihood(self, points: Floats, settings: lanes.Settings) -> Floats:
-        settings.group[1:], log_ratio = self.effects(points, settings.level_var)
-        return super().log_likelihood(points, settings) + log_ratio
+    def log_likelihood(self, points: Floats, parameters: lanes.Parameters) -> Floats:
+        parameters.group[1:], log_ratio = self.effects(points, parameters.level_var)
+        return super().log_likelihood(points, parameters) + log_ratio
 
     def _probe(self, point: Floats, steps: sparse.csr_array) -> Floats:
         """Return the log likelihood with the effects at each row of `steps`."""
         out = []
         for start in range(0, steps.shape[0], 1024):
             effects = _STEP * steps[start : start + 1024].toarray()
-            settings = self.unpack(np.tile(point, (len(effects), 1)))[0]
-            settings.group[1:] = effects.T
-            out.append(lanes.log_likelihoods(self.panel, self.decisions, settings))
+            parameters = self.unpack(np.tile(point, (len(effects), 1)))[0]
+            parameters.group[1:] = effects.T
+            out.append(lanes.log_likelihoods(self.panel, self.decisions, parameters))
         return np.concatenate(out)
 
 
 def _moments(points: Floats) -> Floats:
     """Swap in the slopes' variance and covariance, in which the likelihood is nearly linear."""
     moments = points.copy()
-    moments[:, [SLOPE_SD, TILT]] *= points[:, [SLOPE_SD]]
+    moments[:, [SLOPE_STD, TILT]] *= points[:, [SLOPE_STD]]
     return moments

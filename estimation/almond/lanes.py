@@ -14,7 +14,7 @@ from scipy.special import erfcx
 
 from estimation.almond.panel import Panel
 from estimation.arrays import Bools, Floats, Ints
-from estimation.model.kalman import Belief, _advance, _observe, _stretch
+from estimation.model.kalman import Belief, advance_one, observe_one, stretch_one
 
 LANES = 32
 SLIP = 1e-12  # the chance of a placement that neither the rule nor a teacher explains
@@ -35,7 +35,7 @@ _MILLS = tuple(
 )
 
 
-class Settings(NamedTuple):
+class Parameters(NamedTuple):
     """The parameters. The last axis of each array runs over the points to evaluate."""
 
     mean: Floats  # this and the next four are the belief at time 0
@@ -54,7 +54,7 @@ class Settings(NamedTuple):
     group: Floats  # (groups + 1, points): what a group adds to the effect; the first is zero
 
 
-# The rows of the stacked settings, and those of the state that follow the belief.
+# The rows of the stacked parameters, and those of the state that follow the belief.
 _MEAN, _GROWTH = range(2)
 _INNOV, _TIER2, _TIER3, _BY_LEVEL, _RATE, _TEACHER, _FORMS = range(5, 12)
 _SUM, _PRODUCT = 5, 6  # of deviances, and of variances, which saves logarithms
@@ -70,25 +70,25 @@ class Decisions(NamedTuple):
     odds: Floats = np.empty(0)  # the school's odds of an override, over the district's
 
 
-def log_likelihoods(panel: Panel, decisions: Decisions, settings: Settings) -> Floats:
+def log_likelihoods(panel: Panel, decisions: Decisions, parameters: Parameters) -> Floats:
     """Return the log density of the scores and any decisions, at each point."""
-    return _run(panel, decisions, settings, _NOWHERE)
+    return _run(panel, decisions, parameters, _NOWHERE)
 
 
-def beliefs(panel: Panel, decisions: Decisions, settings: Settings) -> tuple[Floats, Floats]:
+def beliefs(panel: Panel, decisions: Decisions, parameters: Parameters) -> tuple[Floats, Floats]:
     """Return each error-free score's mean and variance before its placement, at the first point."""
     out = np.empty((len(panel.score), 2))
-    _run(panel, decisions, settings, out)
+    _run(panel, decisions, parameters, out)
     return out[:, 0], out[:, 1]
 
 
-def _run(panel: Panel, decisions: Decisions, settings: Settings, out: Floats) -> Floats:
-    table = np.vstack(settings)
+def _run(panel: Panel, decisions: Decisions, parameters: Parameters, out: Floats) -> Floats:
+    table = np.vstack(parameters)
     points = table.shape[1]
     table = table[:, np.minimum(np.arange(points + -points % LANES), points - 1)]
     blocks = np.ascontiguousarray(table.reshape(len(table), -1, LANES).swapaxes(0, 1))
     rows = panel.first, panel.age, panel.gap, panel.dose, panel.score, panel.form, panel.group
-    return _sweep(*rows, decisions, blocks, len(settings.noise), out).ravel()[:points]
+    return _sweep(*rows, decisions, blocks, len(parameters.noise), out).ravel()[:points]
 
 
 @njit(cache=True, error_model="numpy", fastmath=_FAST, forceinline=True)
@@ -180,15 +180,15 @@ def _sweep(
                     push = given[_TIER2, lane] * tier2 + given[_TIER3, lane] * tier3
                     push += given[own, lane] * total
                     push -= lean * (given[_MEAN, lane] + given[_GROWTH, lane] * start)
-                    _put(state, lane, _stretch(_get(state, lane), 1 + lean))
+                    _put(state, lane, stretch_one(_get(state, lane), 1 + lean))
                     state[0, lane] += push
             for lane in range(LANES):
-                belief = _advance(_get(state, lane), elapsed, 0.0, given[_INNOV, lane])
+                belief = advance_one(_get(state, lane), elapsed, 0.0, given[_INNOV, lane])
                 seen, noise = value - given[shift, lane], given[shift + forms, lane]
                 variance = belief[2] + noise
                 state[_SUM, lane] += (seen - belief[0]) * (seen - belief[0]) * (1.0 / variance)
                 state[_PRODUCT, lane] *= variance
-                _put(state, lane, _observe(belief, seen, noise))
+                _put(state, lane, observe_one(belief, seen, noise))
             if len(out):
                 out[row, 0], out[row, 1] = state[0, 0] + given[shift, 0], state[2, 0]
             if len(side) and side[row]:

@@ -61,12 +61,12 @@ def _settle_cuts(density: Density, point: Floats, placements: Placements) -> Mod
     watched = [index for index, name in enumerate(density.names) if name in _WATCHED]
     # A cut can hop between two gaps for ever, so late rounds allow a step of up to half an SD.
     for allowed in np.linspace(0.15, 0.5, _MAX_ROUNDS):
-        settings, named = density.unpack(point[None])
-        mean, variance = lanes.beliefs(density.panel, density.decisions, settings)
+        parameters, named = density.unpack(point[None])
+        mean, variance = lanes.beliefs(density.panel, density.decisions, parameters)
         density.decisions, moved = placements.decide(
             mean,
-            variance + settings.teacher_var,
-            settings.override[0],
+            variance + parameters.teacher_var,
+            parameters.override[0],
             by_school=density.variant.override is None,
         )
         mode = ascend(density, point)

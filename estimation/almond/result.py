@@ -11,7 +11,6 @@ from estimation.almond.panel import UNCOMPARED, Panel
 from estimation.model.growth import GrowthModel
 from estimation.model.measurement import Windows
 from estimation.posterior import Posterior
-from estimation.values import interval_level
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +24,7 @@ class GrowthFit(Posterior):
     windows: pd.DataFrame | None = None
     cuts: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
+    _unlisted = ("window", "group")
 
     @cached_property
     def model(self) -> GrowthModel:
@@ -49,17 +49,10 @@ class GrowthFit(Posterior):
         )
         return replace(model, windows=Windows(table))
 
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """Return the mean, SD and central interval of each variable that is one number."""
-        level = interval_level(level)
-        draws = pd.DataFrame({name: v.ravel() for name, v in self.draws.items() if v.ndim == 2})
-        lower, upper = draws.quantile((1 - level) / 2), draws.quantile((1 + level) / 2)
-        return pd.DataFrame(
-            {"mean": draws.mean(), "std": draws.std(), "lower": lower, "upper": upper}
-        )
-
     def __repr__(self) -> str:
-        return "\n".join(["GrowthFit", self.summary().round(3).to_string(), *self.notes])
+        return "\n".join(
+            ["GrowthFit", self.summary().round(3).to_string(index_names=False), *self.notes]
+        )
 
 
 def in_points(named: Named, panel: Panel) -> Named:

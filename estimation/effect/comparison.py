@@ -37,7 +37,7 @@ _FUZZY = " It counts only the seats that the cut decided."
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """`table` has `method`, `estimate`, `lower` and `upper` (95%, in points a year) and `why`.
+    """`table` has `method`, `mean`, `lower` and `upper` (95%, in points a year) and `why`.
 
     A method that cannot run on these records has NaN, and `why` gives the reason.
     """
@@ -66,7 +66,7 @@ def compare_estimates(records: Records, effect: Effect | None = None) -> Compari
         ),
         _row("Sham cut", lambda: _sham(effect), _on_sham(effect)),
     ]
-    return Comparison(pd.DataFrame(rows, columns=["method", "estimate", "lower", "upper", "why"]))
+    return Comparison(pd.DataFrame(rows, columns=["method", "mean", "lower", "upper", "why"]))
 
 
 def _row(

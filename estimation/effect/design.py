@@ -23,15 +23,41 @@ from estimation.model.calibration import Calibration
 from estimation.placements.cuts import Cuts
 from estimation.records import History, Records
 
-# The columns. RESPONSE is how far the errors fall for each point of effect that is removed, and
-# LEAN lets the step change with a student's level, beside three smooth terms that do so too.
-ERROR, RESPONSE, DOSE, RULE, SHAM = range(5)
-LEAN, DOSE3 = list(range(5, 9)), 9
-LINEAR = np.arange(DOSE3, 18)
-UNLESS_NORMAL = [*LEAN[1:], *LINEAR[[2, -3, -2, -1]]]  # the terms in ranks, and the last slump
-CURVES = np.arange(LINEAR[-1] + 1, LINEAR[-1] + 1 + 4 * misfit.TERMS)
-POOLED = CURVES[-1] + 1  # the columns from here on have a free slope in each window
-WIDTH = POOLED + 8
+# Each term of the regression, in the matrix's order, with its number of columns.
+_WIDTHS = {
+    "error": 1,
+    "response": 1,  # how far the errors fall for each point of effect that is removed
+    # Whatever moves proficiency, as a dose does, echoes in the later errors too.
+    "dose": 1,
+    "rule": 1,
+    "sham": 1,
+    "lean": 1,  # lets the rule's step change with a student's level
+    "smooth leans": 3,
+    "dose3": 1,
+    "pushed score": 1,
+    "pushed rank": 1,
+    "pushed flags": 3,  # floor, ceiling, and the rank where a rating decides
+    "pushed curve": misfit.TERMS,
+    # These move one error alone.
+    "ranks": 2,
+    "slump": 1,
+    "curves": 3 * misfit.TERMS,
+    # These have a free slope in each window, which covers the doubt in the model's variances.
+    "by window": 8,
+}
+
+
+def _columns(*terms: str) -> list[int]:
+    owners = [term for term, width in _WIDTHS.items() for _ in range(width)]
+    return [column for term in terms for column, owner in enumerate(owners) if owner == term]
+
+
+ERROR, RESPONSE, DOSE, RULE, SHAM = _columns("error", "response", "dose", "rule", "sham")
+LEAN = _columns("lean", "smooth leans")
+LINEAR = _columns("dose3", "pushed score", "pushed rank", "pushed flags", "ranks", "slump")
+UNLESS_NORMAL = _columns("smooth leans", "pushed rank", "ranks", "slump")
+CURVES = _columns("pushed curve", "curves")
+POOLED, WIDTH = _columns("by window")[0], sum(_WIDTHS.values())
 
 _BLOCK = 4096  # rows, few enough to stay in the processor's cache
 _SHAM_DISTANCE = 0.2  # the share of students between the real cut and the sham one
@@ -113,13 +139,13 @@ class Columns:
             yield rows, self._block(rows, sham_cut)
 
     def _block(self, rows: slice, sham_cut: float) -> Floats:
+        """Return these rows of the matrix, with its columns as `_WIDTHS` lists them."""
         residuals = self.residuals
         series = kalman.Series._make(field[rows] for field in residuals.series)
         first, standing, before = series.first, self._standing[rows], residuals.before[rows]
         rank, last_value = standing[:, 0], previous(series.value, first)
         year = series.gap / self._spread[rows] * ~first
         shape = misfit.curve(rank) * ~first[:, None]
-        # Whatever moves proficiency, as a dose does, echoes in the later errors too.
         pushes = np.column_stack(
             [
                 self._doses[rows, 0],
@@ -138,15 +164,13 @@ class Columns:
             [
                 residuals.error[rows],
                 self._response[rows],
-                pushes[:, : -misfit.TERMS],
+                pushes,
                 rank,
                 previous(rank, first),
                 previous(residuals.slump[rows], first),
-                pushes[:, -misfit.TERMS :],
                 shape,
                 previous(shape, first),
                 misfit.curve(residuals.standard_forecast[rows]),
-                # Free slopes on these cover the uncertainty of the model's variances.
                 before[:, 0],
                 last_value,
                 self.design.history.age[rows],

@@ -16,10 +16,10 @@ from estimation.errors import NotEstimableError
 from estimation.model.calibration import Calibration, Calibrator
 from estimation.model.growth import GrowthModel
 from estimation.placements.cuts import CASELOAD, Cuts, find_cuts
-from estimation.posterior import CHAINS, CHANCE, Posterior
+from estimation.posterior import CHAINS, CHANCE, Posterior, summarise
 from estimation.records import Records
 from estimation.threads import one_blas_thread
-from estimation.values import interval_level, whole_number
+from estimation.values import whole_number
 
 MIN_SEATED = 10
 SECONDS_A_SCORE = 1e-5  # roughly, for sharing out work
@@ -69,9 +69,8 @@ class Effect(Posterior):
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """Return the central interval."""
-        level = interval_level(level)
-        lower, upper = np.quantile(self.draws["effect"], [(1 - level) / 2, (1 + level) / 2])
-        return float(lower), float(upper)
+        ends = summarise(self.flat("effect"), level)
+        return float(ends["lower"]), float(ends["upper"])
 
     def in_units(self, level: float = 0.95) -> pd.DataFrame:
         """Return the effect in score points, SDs of proficiency and weeks of growth.

@@ -30,7 +30,7 @@ class Latents:
     """Each student's eta, in the trial's order, and a few hundred joint draws for the checks."""
 
     mean: Floats
-    sd: Floats
+    std: Floats
     position: Ints
     """The chain and the draw of each of those."""
     eta: Floats
@@ -108,16 +108,16 @@ class Recorder:
         explained = np.sum(beta_m @ (trial.x @ trial.x.T / trial.size) * beta_m, axis=-1)
         draws = {}
         if len(trial.y):
-            a, b0, b1, b2 = np.moveaxis(parts["effects"], -1, 0) * trial.y_sd
+            a, b0, b1, b2 = np.moveaxis(parts["effects"], -1, 0) * trial.y_std
             draws["a"] = a / unit
             draws["b0"] = b0 + b1 * centre + b2 * (centre**2 + variance / unit**2)
             draws["b1"] = (b1 + 2 * b2 * centre) / unit
             if trial.quadratic:
                 draws["b2"] = b2 / unit**2
-            draws["slope_per_iqr"] = draws["b1"] * iqr / trial.y_sd
-            draws |= {name: parts[name] * trial.y_sd for name in ("beta_y", "sigma_y", "sd_y")}
+            draws["slope_per_iqr"] = draws["b1"] * iqr / trial.y_std
+            draws |= {name: parts[name] * trial.y_std for name in ("beta_y", "sigma_y", "sd_y")}
         draws |= {"beta_m": beta_m, "sigma_m": sigma_m * unit}
-        draws |= {"sd_m": parts["sd_m"] * unit[..., None], "eta_sd": np.sqrt(variance)}
+        draws |= {"sd_m": parts["sd_m"] * unit[..., None], "eta_std": np.sqrt(variance)}
         draws |= {"eta_iqr": iqr, "variance_explained": explained / variance}
         return {name: v for name, v in draws.items() if v.size}, self._items(parts["items"])
 
@@ -146,6 +146,6 @@ class Recorder:
     def latents(self) -> Latents:
         mean, square = self._sums / (CHAINS * self.length)
         chain, draw, eta, fitted = zip(*(s for each in self._snapshots for s in each), strict=True)
-        sd, items = np.sqrt(np.maximum(square - mean**2, 0)), self._columns()[1]["items"]
+        std, items = np.sqrt(np.maximum(square - mean**2, 0)), self._columns()[1]["items"]
         position = np.column_stack([chain, draw])
-        return Latents(mean, sd, position, np.array(eta), np.array(fitted), items[chain, draw])
+        return Latents(mean, std, position, np.array(eta), np.array(fitted), items[chain, draw])

@@ -23,14 +23,14 @@ class Chain:
     """One Markov chain. Each `sweep` updates every part of `state`.
 
     Controls' etas are integrated out, so their outcomes show only the total residual SD,
-    `control_sd`. The updates hold that fixed rather than `sigma_y[0]`, which frees `a`.
+    `control_std`. The updates hold that fixed rather than `sigma_y[0]`, which frees `a`.
     """
 
     def __init__(self, trial: Trial, rng: np.random.Generator) -> None:
         self.trial, self.rng, self.priors = trial, rng, trial.settings.priors
         self.state, self.sweeps = starting_state(trial, rng), 0
         state, model, key = self.state, trial.model, trial.log.key
-        self.control_sd = float(np.hypot(state.sigma_y[0], state.effects[0] * state.sigma_m))
+        self.control_std = float(np.hypot(state.sigma_y[0], state.effects[0] * state.sigma_m))
         self.item_prior = self.priors.of(model.columns(key))
         self.exact = isinstance(model, Share)
         self.unknown = slice(trial.logged * self.exact, trial.treated)
@@ -68,19 +68,19 @@ class Chain:
         self._update_items_and_eta()
         if len(trial.y):
             explained = self.state.effects[0] * self.state.sigma_m
-            self.state.sigma_y[0] = sqrt(self.control_sd**2 - explained**2)
+            self.state.sigma_y[0] = sqrt(self.control_std**2 - explained**2)
         self.sweeps += 1
 
     def _accepts(self, log_odds: float) -> bool:
         return log_odds + self.rng.standard_exponential() > 0
 
-    def _control_prior(self, control_sd: float, explained: float) -> float:
-        """The log density of `control_sd`, given `a * sigma_m`, that `sigma_y[0]`'s implies."""
+    def _control_prior(self, control_std: float, explained: float) -> float:
+        """The log density of `control_std`, given `a * sigma_m`, that `sigma_y[0]`'s implies."""
         if not len(self.trial.y):
             return 0.0
-        if (variance := control_sd**2 - explained**2) <= 0:
+        if (variance := control_std**2 - explained**2) <= 0:
             return -inf
-        return log(control_sd) - 0.5 * log(variance) - 0.5 * variance / self.priors.sigma_y**2
+        return log(control_std) - 0.5 * log(variance) - 0.5 * variance / self.priors.sigma_y**2
 
     def _effect_prior(self, effects: Floats) -> float:
         if not len(self.trial.y):
@@ -109,7 +109,7 @@ class Chain:
         a, b0, b1, _ = state.effects.tolist()
         noise = state.sigma_y[1] ** 2
         slopes = np.array([0, a + b1, a])
-        weights = 1 / np.array([noise, noise + (a + b1) ** 2 / precision, self.control_sd**2])
+        weights = 1 / np.array([noise, noise + (a + b1) ** 2 / precision, self.control_std**2])
         left = trial.y - state.baseline + self.group_part
         left[:explicit] -= state.eta_part(state.eta[:explicit], explicit)
         left[explicit:treated] -= b0
@@ -162,7 +162,7 @@ class Chain:
 
     def _sigma_m_prior(self, sigma: float) -> float:
         own = -0.5 * (sigma / self.priors.sigma_m) ** 2
-        return own + self._control_prior(self.control_sd, self.state.effects[0] * sigma)
+        return own + self._control_prior(self.control_std, self.state.effects[0] * sigma)
 
     def _update_sigma_m(self, students: int) -> None:
         state = self.state
@@ -179,13 +179,13 @@ class Chain:
         varying[0, treated:] = state.expected[treated:]
         if trial.quadratic:
             varying[2, :treated] = state.eta[:treated] ** 2
-        weights = np.array([state.sigma_y[1], self.control_sd]) ** -2
+        weights = np.array([state.sigma_y[1], self.control_std]) ** -2
         summary = self.outcome.summarise(weights, varying)
         order = [1, 0, 2, 3][: 3 + trial.quadratic]
         current = np.concatenate([state.beta_y, self.blocks[:crossed], state.effects[order]])
         sds = np.concatenate([state.sd_y, [self.priors.block]])[None]
         summary.draw_sds(current, sds, len(state.sd_y), self.priors.sd_y, rng)
-        where_a, control_sd = terms + crossed + 1, self.control_sd
+        where_a, control_std = terms + crossed + 1, self.control_std
         current = summary.draw_coefficients(
             current, sds, self.outcome_prior, where_a, self._settle_a, rng
         )
@@ -201,16 +201,16 @@ class Chain:
         sigma = self._draw_sd(state.sigma_y[1], residuals[:treated])
         if self._accepts(0.5 * (state.sigma_y[1] ** 2 - sigma**2) / self.priors.sigma_y**2):
             state.sigma_y[1] = sigma
-        sigma = self._draw_sd(control_sd, residuals[treated:])
+        sigma = self._draw_sd(control_std, residuals[treated:])
         explained = state.effects[0] * state.sigma_m
         if self._accepts(
-            self._control_prior(sigma, explained) - self._control_prior(control_sd, explained)
+            self._control_prior(sigma, explained) - self._control_prior(control_std, explained)
         ):
-            self.control_sd = sigma
+            self.control_std = sigma
 
     def _settle_a(self, mean: float, sd: float, proposed: float) -> float:
         """Update `a`, which cannot explain more than all of the controls' residual variance."""
-        a, sigma_m, total = self.state.effects[0], self.state.sigma_m, self.control_sd
+        a, sigma_m, total = self.state.effects[0], self.state.sigma_m, self.control_std
         if (abs(mean) + 4 * sd) * sigma_m < total:
             old, new = (self._control_prior(total, value * sigma_m) for value in (a, proposed))
             return proposed if self._accepts(new - old) else a

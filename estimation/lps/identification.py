@@ -62,14 +62,14 @@ def judge_identification(trial: Trial, draws: dict[str, Floats]) -> LpsCheck:
         statistic = float(mean @ np.linalg.solve(covariance, mean))
     f = statistic / max(terms, 1)
     unit = trial.log.share.std() if isinstance(trial.model, Share) else 1.0
-    prior_sd = trial.settings.priors.b1[1] * trial.y_sd / unit
-    prior_share = min(1.0, draws["b1"].var() / prior_sd**2)
+    prior_std = trial.settings.priors.b1[1] * trial.y_std / unit
+    prior_share = min(1.0, draws["b1"].var() / prior_std**2)
     explained = draws["variance_explained"].mean()
     rows = {
         "share of eta's variance that the covariates explain": explained,
         "F statistic of the covariates": f,
         "its p-value": chi2.sf(statistic, terms) if terms else np.nan,
-        "prior SD of b1": prior_sd,
+        "prior SD of b1": prior_std,
         "posterior SD of b1": draws["b1"].std(),
         "the prior's share of b1's precision": prior_share,
     }

@@ -19,7 +19,7 @@ inlined = register_jitable(**_FAST, forceinline=True)
 _LN2 = float(np.log(2))
 _ROOT_HALF_BITS = int(np.float64(np.sqrt(0.5)).view(np.int64))
 
-Terms = Callable[[Floats, Floats, Floats, Floats], None]
+FillTerms = Callable[[Floats, Floats, Floats, Floats], None]
 """Takes one item's responses, their students' eta and its parameters, and fills the last."""
 
 
@@ -89,7 +89,7 @@ def _newton(
     return density
 
 
-def compile_pass(fill: Terms, inform: Terms = outer_products) -> Callable[..., None]:
+def compile_pass(fill: FillTerms, inform: FillTerms = outer_products) -> Callable[..., None]:
     """Return the pass over the responses for the model whose terms `fill` computes.
 
     It gives each item a Metropolis step for each row of `luck`, proposing a Newton step of which

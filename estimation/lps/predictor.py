@@ -59,14 +59,14 @@ class CovariateModel:
 class EffectPredictor:
     """A trial's effect curve and item calibration. It holds nothing about any one student.
 
-    The effect, in the outcome's units, is `b0 + b1 * eta + b2 * (eta**2 - eta_sd**2)`.
+    The effect, in the outcome's units, is `b0 + b1 * eta + b2 * (eta**2 - eta_std**2)`.
     """
 
     b0: Floats
     b1: Floats
     b2: Floats
-    outcome_sd: float
-    eta_sd: float
+    outcome_std: float
+    eta_std: float
     measurement: str
     items: pd.DataFrame
     parameters: Floats
@@ -80,15 +80,15 @@ class EffectPredictor:
         b0: ArrayLike,
         b1: ArrayLike,
         difficulty: Mapping[object, float],
-        eta_sd: float = 1.0,
-        outcome_sd: float = 1.0,
+        eta_std: float = 1.0,
+        outcome_std: float = 1.0,
     ) -> "EffectPredictor":
         """Build one from known values, or draws, of a Rasch model without covariates."""
         first, second = (np.ravel(b).astype(float) for b in np.broadcast_arrays(b0, b1))
         labels = pd.Index([tidy(item) for item in difficulty], name="item")
         items = pd.DataFrame({"difficulty": list(difficulty.values())}, labels, dtype=float)
         parameters, key = -items.to_numpy(), np.empty((len(items), 0))
-        return cls(first, second, 0 * first, outcome_sd, eta_sd, "rasch", items, parameters, key)
+        return cls(first, second, 0 * first, outcome_std, eta_std, "rasch", items, parameters, key)
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -120,15 +120,15 @@ class EffectPredictor:
         mean, explained = np.zeros((2, len(ids)))
         if columns := self._columns(covariates, None if students is None else table):
             mean, explained = self.covariate_model.regress(table[columns].reindex(ids))
-        moments, used, unused = self._moments(mean, np.sqrt(self.eta_sd**2 - explained), log, ids)
+        moments, used, unused = self._moments(mean, np.sqrt(self.eta_std**2 - explained), log, ids)
 
-        b = np.stack([self.b0 - self.b2 * self.eta_sd**2, self.b1, self.b2])
+        b = np.stack([self.b0 - self.b2 * self.eta_std**2, self.b1, self.b2])
         effect, products = b.mean(axis=1) @ moments[:3], b @ b.T / b.shape[1]
         square = sum(products[j, k] * moments[j + k] for j in range(3) for k in range(3))
         return pd.DataFrame(
             {"student": ids, "responses": used, "unused": unused, "eta": moments[1]}
-            | {"eta_sd": np.sqrt(moments[2] - moments[1] ** 2), "effect": effect}
-            | {"effect_sd": np.sqrt(np.maximum(square - effect**2, 0))}
+            | {"eta_std": np.sqrt(moments[2] - moments[1] ** 2), "effect": effect}
+            | {"effect_std": np.sqrt(np.maximum(square - effect**2, 0))}
         )
 
     def _columns(self, chosen: Collection[str] | None, students: pd.DataFrame | None) -> list[str]:

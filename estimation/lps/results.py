@@ -17,9 +17,8 @@ from estimation.lps.identification import LpsCheck, judge_identification
 from estimation.lps.predictor import CovariateModel, EffectPredictor
 from estimation.lps.study import Study
 from estimation.lps.trial import Trial, prepare
-from estimation.posterior import Posterior
+from estimation.posterior import Posterior, summarise
 from estimation.reading.files import Source
-from estimation.values import interval_level
 
 _STRAIGHT_CONTROLS = (
     "The controls' outcome is taken as straight in eta, so a bend that both arms share, as from a "
@@ -27,19 +26,12 @@ _STRAIGHT_CONTROLS = (
 )
 
 
-def summarise(draws: Floats, level: float = 0.95) -> dict[str, Floats]:
-    """Return the mean, SD and central interval of draws that run down the first axis."""
-    level = interval_level(level)
-    lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    return {"mean": draws.mean(axis=0), "sd": draws.std(axis=0), "lower": lower, "upper": upper}
-
-
-def need_outcome(fit: object) -> None:
+def check_lps_fit(fit: object) -> None:
     if not isinstance(fit, LpsFit):
         raise WrongTypeError.of(fit, "the result of fit_lps")
 
 
-def need_fit(fit: object) -> None:
+def check_measurement_fit(fit: object) -> None:
     if not isinstance(fit, MeasurementFit):
         raise WrongTypeError.of(fit, "the result of fit_lps or fit_measurement")
 
@@ -54,6 +46,7 @@ class MeasurementFit(Posterior):
     study: Study
     latents: Latents
     diagnosis: Diagnosis
+    _unlisted = ("item",)
 
     @cached_property
     def trial(self) -> Trial:
@@ -92,26 +85,9 @@ class MeasurementFit(Posterior):
             "imputed_values": int(self.study.imputed.loc[trial.ids].to_numpy().sum()),
         }
 
-    def flat(self, name: str) -> Floats:
-        """Return a variable's draws with the chains end to end."""
-        values = self.draws[name]
-        return values.reshape(-1, *values.shape[2:])
-
     def at_snapshots(self, name: str) -> Floats:
         """Return the draws of a variable that go with those in `latents`."""
         return self.draws[name][tuple(self.latents.position.T)]
-
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """Return a row for each parameter but the items'."""
-        columns = {}
-        for name in self.draws:
-            if name not in DIMS:
-                columns[name] = self.flat(name)
-            elif (dimension := DIMS[name][0]) != "item":
-                labels = [f"{name}[{label}]" for label in self.coords[dimension]]
-                columns |= dict(zip(labels, self.flat(name).T, strict=True))
-        table = summarise(np.column_stack(list(columns.values())), level)
-        return pd.DataFrame(table, pd.Index(list(columns), name="parameter"))
 
     @property
     def eta(self) -> pd.DataFrame:
@@ -119,7 +95,7 @@ class MeasurementFit(Posterior):
         trial = self.trial
         responses = np.pad(trial.log.worked, (0, trial.size - trial.logged))
         table = pd.DataFrame({"student": trial.ids, "treated": trial.z.astype(int)})
-        table = table.assign(responses=responses, eta=self.latents.mean, eta_sd=self.latents.sd)
+        table = table.assign(responses=responses, eta=self.latents.mean, eta_std=self.latents.std)
         return table.sort_values("student", ignore_index=True)
 
     @property
@@ -133,7 +109,7 @@ class MeasurementFit(Posterior):
             values = self.flat(name).reshape(-1, len(table), *self.draws[name].shape[3:] or [1])
             for index, column in enumerate(np.moveaxis(values, -1, 0), start=1):
                 title = f"threshold_{index}" if name == "thresholds" else name
-                table[title], table[f"{title}_sd"] = column.mean(axis=0), column.std(axis=0)
+                table[title], table[f"{title}_std"] = column.mean(axis=0), column.std(axis=0)
         if log.model.binary and "slope" in table:
             table["difficulty"] = -table["intercept"] / table["slope"]
         return table
@@ -146,10 +122,10 @@ class MeasurementFit(Posterior):
     def predictors(self, level: float = 0.95) -> pd.DataFrame:
         """Return the change in eta, in its SDs, from being in a category or one SD higher."""
         x = self.trial.raw_x
-        beta = self.flat("beta_m") if x.shape[1] else np.empty((self.flat("eta_sd").size, 0))
+        beta = self.flat("beta_m") if x.shape[1] else np.empty((self.flat("eta_std").size, 0))
         two_valued = (x.nunique() == 2).to_numpy()
         step = np.where(two_valued, (x.max() - x.min()) / x.std(ddof=0), 1)
-        table = summarise(beta * step.astype(float) / self.flat("eta_sd")[:, None], level)
+        table = summarise(beta * step.astype(float) / self.flat("eta_std")[:, None], level)
         per = np.where(two_valued, "category", "SD")
         return pd.DataFrame({"per": per, **table}, pd.Index(x.columns, name="term"))
 
@@ -166,13 +142,13 @@ class LpsFit(MeasurementFit):
     """Sales and Pane's model. `a`, `b0`, `b1` and `b2` are in the outcome's own units."""
 
     @property
-    def outcome_sd(self) -> float:
+    def outcome_std(self) -> float:
         """The outcome's SD, pooled over the arms."""
-        return self.trial.y_sd
+        return self.trial.y_std
 
     @property
     def average_effect(self) -> pd.Series:
-        """The mean, sd, lower and upper of `b0`."""
+        """The mean, std, lower and upper of `b0`."""
         return pd.Series(summarise(self.flat("b0")))
 
     @property
@@ -205,7 +181,7 @@ class LpsFit(MeasurementFit):
         at = np.atleast_1d(np.asarray(eta, dtype=float))
         effect = self.flat("b0")[:, None] + self.flat("b1")[:, None] * at
         if "b2" in self.draws:
-            effect += self.flat("b2")[:, None] * (at**2 - self.flat("eta_sd")[:, None] ** 2)
+            effect += self.flat("b2")[:, None] * (at**2 - self.flat("eta_std")[:, None] ** 2)
         return effect
 
     def effect_curve(self, eta: ArrayLike | None = None, level: float = 0.95) -> pd.DataFrame:
@@ -231,12 +207,12 @@ class LpsFit(MeasurementFit):
         )
         b0, b1 = self.flat("b0"), self.flat("b1")
         b2 = self.flat("b2") if trial.quadratic else np.zeros_like(b0)
-        eta_sd = float(np.sqrt(np.mean(self.flat("eta_sd") ** 2)))
+        eta_std = float(np.sqrt(np.mean(self.flat("eta_std") ** 2)))
         parameters = self.latents.items.mean(axis=0)
         if "difficulty" in self.draws:
             parameters = -self.flat("difficulty").mean(axis=0)[:, None]
         return EffectPredictor(
-            *(b0, b1, b2, trial.y_sd, eta_sd, self.measurement, self.items),
+            *(b0, b1, b2, trial.y_std, eta_std, self.measurement, self.items),
             *(parameters, trial.log.key, covariate_model),
         )
 

@@ -40,9 +40,9 @@ class Trial:
     """Finest first, each nested in the next."""
     block: Ints
     y: Floats
-    """The outcome less `y_mean`, in units of `y_sd`. It is empty without one."""
+    """The outcome less `y_mean`, in units of `y_std`. It is empty without one."""
     y_mean: float
-    y_sd: float
+    y_std: float
     set_aside: pd.DataFrame
     notes: tuple[str, ...]
 
@@ -160,9 +160,9 @@ def prepare(study: Study) -> Trial:
     raw_x, terms = Terms(settings.covariates).bind(table).evaluate(table)
     _need_full_rank(raw_x, "")
     _need_full_rank(raw_x.iloc[:n_logged], " among the students with logs")
-    y, y_mean, y_sd = np.empty(0), 0.0, 1.0
+    y, y_mean, y_std = np.empty(0), 0.0, 1.0
     if arm is not None:
-        y, y_mean, y_sd = _standardised(table[settings.outcome], arm[rows], block[rows])
+        y, y_mean, y_std = _standardised(table[settings.outcome], arm[rows], block[rows])
     groups = {name: codes_of(group[rows]) for name, group in groups.items()}
     for name, group in groups.items():
         if not 0 < group.max() < len(rows) - 1:
@@ -170,7 +170,7 @@ def prepare(study: Study) -> Trial:
             raise RecordsError(f"The group {name!r} has {how}. Leave it out of the groups.")
     trial = Trial(
         *(settings, table.index, n_logged, int(treated[rows].sum()), log, terms, raw_x, groups),
-        *(codes_of(block[rows]), y, y_mean, y_sd, sieve.account(), tuple(notes)),
+        *(codes_of(block[rows]), y, y_mean, y_std, sieve.account(), tuple(notes)),
     )
     if not trial.blocks_nest and trial.block.max() >= MAX_TERMS:
         raise RecordsError(

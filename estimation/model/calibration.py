@@ -156,11 +156,13 @@ class Calibrator:
         # The mode in these coordinates, with their Jacobian, stays off the boundaries.
         jacobian = np.array([slope_std, 1 - corr**2, var_innov])
         dynamics = kalman.Dynamics(0.0, slope_std, corr, var_innov)
-        log_likelihood, _, scores = kalman.run_smoother(series, dynamics)
+        log_likelihood, _, derivative = kalman.run_smoother(series, dynamics)
 
-        d_error = 2 * np.bincount(self.window, scores.noise) * (error / spread) ** 2
-        d_spread = -np.bincount(self.window, scores.value * series.value) - d_error - self._tests
-        d_shift = -np.bincount(self.window, scores.value) * self._std[self._grade] / spread
+        d_error = 2 * np.bincount(self.window, derivative.noise) * (error / spread) ** 2
+        d_spread = (
+            -np.bincount(self.window, derivative.value * series.value) - d_error - self._tests
+        )
+        d_shift = -np.bincount(self.window, derivative.value) * self._std[self._grade] / spread
         log_variation, d_variation = priors.variation_prior(variation)
         log_reliability, d_reliability = priors.reliability_prior(2 * (log_spread - log_error))
         normal = (
@@ -177,7 +179,7 @@ class Calibrator:
             - 0.5 * sum(values @ values / std**2 for values, std in normal)
         )
         gradient = [
-            (scores.dynamics[1:] + d_variation) * jacobian + (1, -2 * corr, 1),
+            (derivative.dynamics[1:] + d_variation) * jacobian + (1, -2 * corr, 1),
             np.bincount(self._grade, d_spread) + 2 * d_reliability - log_spread / _SPREAD_PRIOR**2,
             np.bincount(self._grade, d_error) - 2 * d_reliability,
             d_shift - standard_shift / _MEAN_PRIOR**2,

@@ -39,7 +39,7 @@ class Series(NamedTuple):
     carry: Floats = _NONE  # what treatment multiplies proficiency by over the gap; 1 if empty
 
 
-class Scores(NamedTuple):
+class Gradient(NamedTuple):
     """Derivatives of the log likelihood."""
 
     value: Floats  # (rows,)
@@ -54,7 +54,7 @@ def _prior(dynamics: Dynamics) -> Belief:
 
 
 @njit(cache=True)
-def _advance(belief: Belief, gap: float, push: float, var_innov: float) -> Belief:
+def advance_one(belief: Belief, gap: float, push: float, var_innov: float) -> Belief:
     level, slope, level_var, cov, slope_var = belief
     new_cov = cov + gap * slope_var
     new_var = level_var + gap * (cov + new_cov + var_innov)
@@ -62,7 +62,7 @@ def _advance(belief: Belief, gap: float, push: float, var_innov: float) -> Belie
 
 
 @njit(cache=True)
-def _stretch(belief: Belief, carry: float) -> Belief:
+def stretch_one(belief: Belief, carry: float) -> Belief:
     level, slope, level_var, cov, slope_var = belief
     return carry * level, slope, carry * carry * level_var, carry * cov, slope_var
 
@@ -72,12 +72,12 @@ def _predict(belief: Belief, series: Series, dynamics: Dynamics, row: int) -> Be
     if series.first[row]:
         belief = _prior(dynamics)
     if len(series.carry):
-        belief = _stretch(belief, series.carry[row])
-    return _advance(belief, series.gap[row], series.push[row], dynamics.var_innov)
+        belief = stretch_one(belief, series.carry[row])
+    return advance_one(belief, series.gap[row], series.push[row], dynamics.var_innov)
 
 
 @njit(cache=True, error_model="numpy")
-def _observe(belief: Belief, value: float, noise: float) -> Belief:
+def observe_one(belief: Belief, value: float, noise: float) -> Belief:
     if math.isnan(value):
         return belief
     level, slope, level_var, cov, slope_var = belief
@@ -118,7 +118,7 @@ def _sweep_forward(series: Series, dynamics: Dynamics, before: Floats, after: Fl
             deviance += (value - belief[0]) ** 2 / variance
             # A running product takes one logarithm for many rows.
             determinant *= 2 * math.pi * variance
-        belief = _observe(belief, value, noise)
+        belief = observe_one(belief, value, noise)
         if not 1e-100 < determinant < 1e100:
             deviance += math.log(determinant)
             determinant = 1.0
@@ -152,7 +152,7 @@ def discount_outliers(series: Series, dynamics: Dynamics, limit: float) -> Float
         excess = abs(series.value[row] - belief[0]) / (limit * math.sqrt(variance)) - 1
         if excess > 0:
             noise[row] += variance * excess
-        belief = _observe(belief, series.value[row], noise[row])
+        belief = observe_one(belief, series.value[row], noise[row])
     return noise
 
 
@@ -161,7 +161,7 @@ def _sweep_back(
     series: Series, dynamics: Dynamics, beliefs: Floats
 ) -> tuple[Floats, Floats, Floats]:
     # Durbin and Koopman's recursion for r and N. It inverts no matrix, so it holds when the
-    # slopes do not vary, and it yields the smoothed states and the score together.
+    # slopes do not vary, and it yields the smoothed states and the gradient together.
     # `beliefs` arrives as those before each test, and leaves smoothed.
     rows = len(series.gap)
     d_value, d_noise, d_dynamics = np.zeros(rows), np.zeros(rows), np.zeros(4)
@@ -201,11 +201,11 @@ def _sweep_back(
     return d_value, d_noise, d_dynamics
 
 
-def run_smoother(series: Series, dynamics: Dynamics) -> tuple[float, Floats, Scores]:
-    """Return the log likelihood, the beliefs given all tests (rows, 5), and the score."""
+def run_smoother(series: Series, dynamics: Dynamics) -> tuple[float, Floats, Gradient]:
+    """Return the log likelihood, the beliefs given all tests (rows, 5), and its gradient."""
     beliefs = np.empty((len(series.gap), 5))
     log_density = _sweep_forward(series, dynamics, beliefs, _NOWHERE)
-    return log_density, beliefs, Scores(*_sweep_back(series, dynamics, beliefs))
+    return log_density, beliefs, Gradient(*_sweep_back(series, dynamics, beliefs))
 
 
 @njit(cache=True, error_model="numpy")
@@ -234,6 +234,6 @@ def advance(beliefs: Floats, gap: Floats, push: Floats, carry: Floats, var_innov
     """Carry each belief (rows, 5) forward by its gap with no test. `carry` is as in `Series`."""
     out = np.empty_like(beliefs)
     for row in range(len(beliefs)):
-        belief = _stretch(_load(beliefs, row), carry[row]) if len(carry) else _load(beliefs, row)
-        _store(out, row, _advance(belief, gap[row], push[row], var_innov))
+        belief = stretch_one(_load(beliefs, row), carry[row]) if len(carry) else _load(beliefs, row)
+        _store(out, row, advance_one(belief, gap[row], push[row], var_innov))
     return out

@@ -314,7 +314,7 @@ class Simulation:
     truth: pd.DataFrame
 
 
-def student_ids(size: int) -> np.ndarray:
+def numbered_ids(size: int) -> np.ndarray:
     """Return IDs that sort in order."""
     return np.strings.zfill(np.arange(1, size + 1).astype(str), len(str(size))).astype(object)
 
@@ -323,13 +323,13 @@ def long_table(times: Floats, **columns: np.ndarray) -> pd.DataFrame:
     """Turn arrays shaped (times, students) into the long form."""
     size = next(iter(columns.values())).shape[1]
     long = {name: values.T.ravel() for name, values in columns.items()}
-    ids = student_ids(size).repeat(len(times))
+    ids = numbered_ids(size).repeat(len(times))
     return pd.DataFrame({"student": ids, "time": np.tile(times, size), **long})
 
 
 def group_labels(group: np.ndarray) -> np.ndarray:
     """Name the groups that are numbered from 1, and give None for 0."""
-    return np.array([None, *(f"G{number}" for number in student_ids(max(group.max(), 1)))])[group]
+    return np.array([None, *(f"G{number}" for number in numbered_ids(max(group.max(), 1)))])[group]
 
 
 def simulate(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from estimation.arrays import Bools, Floats, Ints, group_ids, latest, starts
-from estimation.placements.rules import Fit, Rule, with_column, with_lags, with_two_cuts
+from estimation.placements.rules import Rule, RuleFit, with_column, with_lags, with_two_cuts
 from estimation.placements.seating import Seating, find_seating, likeliest_scores
 from estimation.placements.thresholds import Split, rising
 from estimation.records import Records, once_per_records
@@ -32,9 +32,9 @@ class Cuts:
     by_classroom: bool
     caseload: bool  # the records seem to hold only students who were seated at some time
     seating: Seating
-    fit: Fit  # the rule on scores, which need not be one cut on the latest
+    fit: RuleFit  # the rule on scores, which need not be one cut on the latest
     recorded: dict[str, Floats]  # the `lottery` and `rating` columns, where the records have them
-    recorded_fit: Fit  # the same as `fit`, but where one of those explains much more
+    recorded_fit: RuleFit  # the same as `fit`, but where one of those explains much more
 
     @property
     def strict(self) -> bool:
@@ -71,10 +71,10 @@ def find_cuts(records: Records) -> Cuts:
     likeliest = likeliest_scores(records, seating)
     order = order if likeliest is score else rising(likeliest, decided)
 
-    def fit_at(level: int) -> Fit:
+    def fit_at(level: int) -> RuleFit:
         groups = levels[level]
         split = splits[level] if likeliest is score else Split(likeliest, seated, groups, order)
-        return Fit.of(split, Rule.CUT, groups + level * (site.max() + 1), likeliest)
+        return RuleFit.of(split, Rule.CUT, groups + level * (site.max() + 1), likeliest)
 
     fit = fit_at(2 if by_classroom else 1)
     if len(levels) > 2 and not by_classroom:
@@ -83,7 +83,7 @@ def find_cuts(records: Records) -> Cuts:
         own = fit.beaten(seating, tried, rival.exception)
         fit, level = fit.where(own, rival), np.where(own, 2, level)
     rule, nothing = np.full_like(fit.rule, Rule.KEPT), np.full(len(score), np.nan)
-    same = Fit(rule, fit.pool, nothing, nothing, seated & opening, np.zeros_like(seated))
+    same = RuleFit(rule, fit.pool, nothing, nothing, seated & opening, np.zeros_like(seated))
     fit, prescribed = with_lags(fit.where(carried, same), seating, np.choose(level, guesses))
     fit = with_two_cuts(fit, seating, likeliest, order)
 
@@ -112,7 +112,7 @@ def find_cuts(records: Records) -> Cuts:
     )
 
 
-def left_to_ties(seating: Seating, fit: Fit) -> Bools:
+def left_to_ties(seating: Seating, fit: RuleFit) -> Bools:
     """Mark the schools where most seats went to some of many equals, so that no record chose."""
     seated = seating.seated & seating.decided & (fit.rule != Rule.KEPT)
     seats, tied = (np.bincount(seating.school, rows) for rows in (seated, seated & fit.tied))

@@ -28,7 +28,7 @@ class Rule(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class RuleFit:
     """The rule behind each placement. Students of one `pool` compete for the same seats."""
 
     rule: np.ndarray
@@ -39,16 +39,18 @@ class Fit:
     tied: Bools  # at the cut, among equals who went both ways
 
     @staticmethod
-    def of(split: Split, rule: Rule, pool: Ints, basis: Floats) -> "Fit":
+    def of(split: Split, rule: Rule, pool: Ints, basis: Floats) -> "RuleFit":
         rules = np.full(len(pool), rule, dtype=np.int8)
-        return Fit(rules, pool, basis, split.cuts(), split.exceptions(), split.ties())
+        return RuleFit(rules, pool, basis, split.cuts(), split.exceptions(), split.ties())
 
-    def where(self, rows: Bools, other: "Fit") -> "Fit":
+    def where(self, rows: Bools, other: "RuleFit") -> "RuleFit":
         """Return this fit, with `other` in its place on these rows."""
         if not rows.any():
             return self
         names = [field.name for field in fields(self)]
-        return Fit(*(np.where(rows, getattr(other, name), getattr(self, name)) for name in names))
+        return RuleFit(
+            *(np.where(rows, getattr(other, name), getattr(self, name)) for name in names)
+        )
 
     def unexplained(self, seating: Seating) -> Bools:
         """Mark the placements of each school and window that has an exception."""
@@ -77,16 +79,20 @@ def convincing(old: np.ndarray, new: np.ndarray, seating: Seating) -> Bools:
     return enough & (new < old)
 
 
-def with_two_cuts(fit: Fit, seating: Seating, score: Floats, order: Ints) -> Fit:
+def with_two_cuts(fit: RuleFit, seating: Seating, score: Floats, order: Ints) -> RuleFit:
     """Try one cut for entering and another for leaving, which may be never."""
     tried = fit.unexplained(seating)
     tried &= (np.bincount(seating.site, seating.was_seated) > 0)[seating.site]
     split = Split(score, seating.seated, 2 * fit.pool + seating.was_seated, order[tried[order]])
     better = fit.beaten(seating, tried, split.exceptions())
-    return fit.where(better, Fit.of(split, Rule.TWO_CUTS, fit.pool, score)) if better.any() else fit
+    return (
+        fit.where(better, RuleFit.of(split, Rule.TWO_CUTS, fit.pool, score))
+        if better.any()
+        else fit
+    )
 
 
-def with_lags(fit: Fit, seating: Seating, prescribed: Floats) -> tuple[Fit, Floats]:
+def with_lags(fit: RuleFit, seating: Seating, prescribed: Floats) -> tuple[RuleFit, Floats]:
     """Try a cut on an earlier screening. Newcomers, who have none, go by their latest."""
     seated, score, site = seating.seated, seating.score, seating.site
     if not fit.exception.any():
@@ -102,7 +108,7 @@ def with_lags(fit: Fit, seating: Seating, prescribed: Floats) -> tuple[Fit, Floa
         basis = np.where(known, earlier, score)
         split = Split(basis, seated, 2 * fit.pool + known, rising(basis, tried))
         if (better := fit.beaten(seating, tried, split.exceptions())).any():
-            fit = fit.where(better, Fit.of(split, rule, fit.pool, basis))
+            fit = fit.where(better, RuleFit.of(split, rule, fit.pool, basis))
             prescribed = np.where(better, split.prescriptions(), prescribed)
     return fit, prescribed
 
@@ -117,7 +123,7 @@ def _closeness(value: Floats, seated: Bools, site: Ints, sites: int = 0) -> Floa
     return (seats * total - size * seated_total) / np.sqrt(np.where(spread > 0, spread, np.inf))
 
 
-def with_column(fit: Fit, seating: Seating, column: Floats, alone: Rule) -> Fit:
+def with_column(fit: RuleFit, seating: Seating, column: Floats, alone: Rule) -> RuleFit:
     """Try a recorded rating or draw, which decides between the two scores that decide the rest.
 
     That takes in either-or rules, both-and rules, tie-breaks and a lottery near the cut.
@@ -145,7 +151,7 @@ def with_column(fit: Fit, seating: Seating, column: Floats, alone: Rule) -> Fit:
     rule = np.where((high < low) & complete, alone, alone + 1)
     cut = contested(value, seated, pool, band & known & ~exception)[1]
     cut = np.where(np.isfinite(cut), sign * cut, np.nan)
-    rival = Fit(rule, pool, column, cut, exception, tied)
+    rival = RuleFit(rule, pool, column, cut, exception, tied)
     return fit.where(fit.beaten(seating, tried, exception), rival)
 
 

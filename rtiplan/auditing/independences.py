@@ -8,7 +8,7 @@ from causal.graph import CausalGraph, spell
 from causal.independence import check_separation
 from causal.policy import Reads, unroll
 from estimation.arrays import Bools, Floats, Ints, centred
-from estimation.placements.rules import Fit, Rule
+from estimation.placements.rules import Rule, RuleFit
 from estimation.placements.seating import Seating
 
 _WORDS = {
@@ -25,7 +25,7 @@ _FEWEST, _MOST, _BINS = 30, 200_000, 8
 
 
 def check_independences(
-    seating: Seating, fit: Fit, reads: frozenset[Reads], recorded: dict[str, Floats]
+    seating: Seating, fit: RuleFit, reads: frozenset[Reads], recorded: dict[str, Floats]
 ) -> pd.DataFrame:
     """Test each implication about a placement, pooled over schools and windows.
 

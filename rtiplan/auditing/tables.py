@@ -12,7 +12,7 @@ from causal.verdict import Verdict
 from estimation.arrays import Floats, Ints, group_ids, starts
 from estimation.placements.cuts import Cuts, find_cuts, left_to_ties
 from estimation.placements.reviews import explained_moves
-from estimation.placements.rules import Fit, Rule, seat_limits
+from estimation.placements.rules import Rule, RuleFit, seat_limits
 from estimation.records import Records
 from rtiplan.auditing.verdict import RULES, judge, reads_of
 
@@ -98,7 +98,7 @@ def _independences(cuts: Cuts) -> pd.DataFrame:
     return check_independences(cuts.seating, fit, reads_of(cuts, fit), cuts.recorded)
 
 
-def _seat_limits(records: Records, cuts: Cuts, fit: Fit) -> Floats:
+def _seat_limits(records: Records, cuts: Cuts, fit: RuleFit) -> Floats:
     """Return the limit on seats in each row's pool, where one binds."""
     rows, pools = np.flatnonzero(cuts.decided & ~cuts.carried), fit.pool.max(initial=0) + 1
     example, limit = np.full(pools, -1), np.full(pools, np.nan)
@@ -116,7 +116,7 @@ def _seat_limits(records: Records, cuts: Cuts, fit: Fit) -> Floats:
     return limit[fit.pool]
 
 
-def _by_window(placements: pd.DataFrame, cuts: Cuts, fit: Fit, limit: Floats) -> pd.DataFrame:
+def _by_window(placements: pd.DataFrame, cuts: Cuts, fit: RuleFit, limit: Floats) -> pd.DataFrame:
     leaving = (fit.rule == Rule.TWO_CUTS) & cuts.seating.was_seated
     table = placements.assign(
         cut=placements.cut.mask(leaving[cuts.decided]),
@@ -166,7 +166,7 @@ def _by_school(records: Records, by_window: pd.DataFrame) -> pd.DataFrame:
     return schools.reset_index()
 
 
-def _intervals(cuts: Cuts, fit: Fit, group: Ints) -> tuple[Floats, Floats]:
+def _intervals(cuts: Cuts, fit: RuleFit, group: Ints) -> tuple[Floats, Floats]:
     """Return the 95% interval of each group's exception rate; NaN if it has no placement.
 
     It is Clopper and Pearson's, with the counts divided by the design effect of students who are

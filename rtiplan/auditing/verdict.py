@@ -9,7 +9,7 @@ from causal.graph import spell
 from causal.policy import Reads
 from causal.verdict import Overlap, Verdict, policy_verdict
 from estimation.placements.cuts import CASELOAD, Cuts, left_to_ties
-from estimation.placements.rules import Fit, Rule
+from estimation.placements.rules import Rule, RuleFit
 from estimation.privacy import SMALLEST_CELL, few
 from estimation.records import Records
 
@@ -42,18 +42,18 @@ _TOO_FEW = 400  # placements, in which an exception rate of 1% could well go uns
 _FINE_SCALE = 10  # a rating with fewer levels has no students who are alike on both sides of a cut
 
 
-def rules_used(cuts: Cuts, fit: Fit) -> list[Rule]:
+def rules_used(cuts: Cuts, fit: RuleFit) -> list[Rule]:
     """Return the rules under which anybody was seated."""
     counts = np.bincount(fit.rule[cuts.decided & cuts.seated])
     return [Rule(rule) for rule in np.flatnonzero(counts).tolist()] or [Rule.CUT]
 
 
-def reads_of(cuts: Cuts, fit: Fit) -> frozenset[Reads]:
+def reads_of(cuts: Cuts, fit: RuleFit) -> frozenset[Reads]:
     return frozenset(read for rule in rules_used(cuts, fit) for read in RULES[rule][1])
 
 
 def judge(
-    records: Records, cuts: Cuts, fit: Fit, schools: pd.DataFrame, monitored: bool
+    records: Records, cuts: Cuts, fit: RuleFit, schools: pd.DataFrame, monitored: bool
 ) -> Verdict:
     """Say "identified" only if recorded data account for every placement."""
     if missing := _missing_comparison(records, cuts, fit):
@@ -101,7 +101,7 @@ def judge(
     return replace(verdict, summary=summary, explanation=explanation)
 
 
-def _missing_comparison(records: Records, cuts: Cuts, fit: Fit) -> str | None:
+def _missing_comparison(records: Records, cuts: Cuts, fit: RuleFit) -> str | None:
     history, site = records.screenings, cuts.seating.site
     followed = np.flatnonzero(~history.first)
     dosed = history.dose[followed].any(axis=1)
@@ -128,7 +128,7 @@ def _missing_comparison(records: Records, cuts: Cuts, fit: Fit) -> str | None:
     return None
 
 
-def _doubted(verdict: Verdict, cuts: Cuts, fit: Fit, schools: pd.DataFrame) -> Verdict:
+def _doubted(verdict: Verdict, cuts: Cuts, fit: RuleFit, schools: pd.DataFrame) -> Verdict:
     evidence, exceptions = [], fit.exception.sum()
     owner = "classroom" if cuts.by_classroom else "school"
     if exceptions:

@@ -111,7 +111,7 @@ def _from_trial(trial: "TrialEffect", made: Scenario, given: dict[str, Any]) -> 
     pairs = zip(range(max(len(growth), len(kept))), cycle(growth), cycle(kept))
     sections = made.sections if "sections" in given else round(trial.sections) or made.sections
     changes = {
-        "eta_std": found.eta_sd,
+        "eta_std": found.eta_std,
         "sections": sections,
         "difficulty": np.quantile(found.items.difficulty, (np.arange(sections) + 0.5) / sections),
     }

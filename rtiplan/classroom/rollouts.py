@@ -11,7 +11,7 @@ import pandas as pd
 from causal.policy import Reads
 from estimation.arrays import Floats
 from estimation.errors import RtiplanError
-from estimation.model.simulation import group_labels, long_table, student_ids
+from estimation.model.simulation import group_labels, long_table, numbered_ids
 from rtiplan.classroom.env import ClassroomEnv
 from rtiplan.classroom.policies import Policy
 from rtiplan.classroom.scenario import Observation, Scenario, tiers_of
@@ -41,7 +41,7 @@ class Rollout:
     @property
     def students(self) -> pd.DataFrame:
         """The truth about each student, with what the year would have brought without support."""
-        return pd.DataFrame({"student": student_ids(self.scenario.n_students), **self.truth})
+        return pd.DataFrame({"student": numbered_ids(self.scenario.n_students), **self.truth})
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -93,7 +93,7 @@ class Rollout:
             raise RtiplanError("A trial needs students in both arms, and a second screening.")
         if not abs(readiness_corr) <= 1:
             raise RtiplanError(f"readiness_corr must be from -1 to 1, not {readiness_corr}.")
-        ids, posttest = student_ids(scenario.n_students), scenario.screenings[-1]
+        ids, posttest = numbered_ids(scenario.n_students), scenario.screenings[-1]
         noise = np.random.default_rng(self.seed).spawn(1)[0].standard_normal(len(ids))
         signal = self.truth["eta"] / (scenario.eta_std or 1)
         students = {
@@ -106,7 +106,7 @@ class Rollout:
         student, item = np.nonzero(self.observation["worked"].T)
         responses = {
             "student": ids[student],
-            "item": student_ids(scenario.difficulty.size)[item],
+            "item": numbered_ids(scenario.difficulty.size)[item],
             "response": self.observation["mastered"][item, student].astype(np.int64),
         }
         return Trial(pd.DataFrame(students), pd.DataFrame(responses))

@@ -54,7 +54,7 @@ def command(context: click.Context, out: Path, **_: Any) -> None:
     SCORES is one or more CSV or Excel files: a vendor's export, or a row for each test with
     student, score, and date or time (in years), and perhaps tier, school, grade and window.
     """
-    summarise(run(context), out)
+    show_findings(run(context), out)
 
 
 def run(context: click.Context, quiet: bool = False) -> "Analysis":
@@ -76,7 +76,7 @@ def run(context: click.Context, quiet: bool = False) -> "Analysis":
     return analysis
 
 
-def summarise(analysis: "Analysis", out: Path) -> None:
+def show_findings(analysis: "Analysis", out: Path) -> None:
     """Print what the report's first screen says."""
     from rtiplan.reporting.findings import findings
     from rtiplan.reporting.pages import points

@@ -6,7 +6,7 @@ import click
 
 from rtiplan.commands import _settings
 from rtiplan.commands._shared import out_option, say, seed_option
-from rtiplan.commands.analyze import summarise
+from rtiplan.commands.analyze import show_findings
 from rtiplan.files import csv_text, write_files
 
 _SCORES = "demo_scores.csv"
@@ -29,4 +29,4 @@ def command(out: Path, seed: int) -> None:
     settings = {"scores": [_SCORES], "seats": SEATS, "benchmark": BENCHMARK, "seed": seed}
     repeat = {_SCORES: scores, _settings.NAME: _settings.toml_text(settings | {"out": "."})}
     write_files(out, output_files(analysis, progress=say) | repeat)
-    summarise(analysis, out)
+    show_findings(analysis, out)

@@ -12,7 +12,7 @@ from estimation.arrays import Floats, group_means
 from estimation.lps.checks.placebos import check_placebos
 from estimation.lps.checks.refits import Sketch, analysed_study, sketch_refit
 from estimation.lps.identification import LpsCheck
-from estimation.lps.results import LpsFit, need_outcome
+from estimation.lps.results import LpsFit, check_lps_fit
 from estimation.workers import Workers
 from rtiplan.figures import ALERT, GREY, INK, TINT, new_panels, without_math
 
@@ -28,7 +28,7 @@ def lps_figures(
     Figures 1 and 7 show refits. They come from `checks`, or are run now if that is None. A
     figure that the fit cannot give is left out.
     """
-    need_outcome(fit)
+    check_lps_fit(fit)
     if checks is None:
         share = sketch_refit(analysed_study(fit, measurement="share"))
         checks = {"placebos": check_placebos(fit, workers)}
@@ -128,8 +128,8 @@ def _predictors(fit: LpsFit) -> Figure:
     axes.set(xlabel="SDs of eta", ylim=(rows[-1] - 0.7, 0.7))
     if curve:
         name, x, curves = curve
-        column, eta_sd = fit.study.students.loc[trial.ids, name], fit.draws["eta_sd"].mean()
-        _dots(panels[1], column.to_numpy(), fit.latents.mean / eta_sd)
+        column, eta_std = fit.study.students.loc[trial.ids, name], fit.draws["eta_std"].mean()
+        _dots(panels[1], column.to_numpy(), fit.latents.mean / eta_std)
         _threads(panels[1], x, curves)
         panels[1].plot(x, curves.mean(axis=0), color="black")
         panels[1].set(xlabel=name, ylabel="Estimated eta, in SDs")
@@ -146,7 +146,7 @@ def _main_curve(fit: LpsFit) -> tuple[str, Floats, Floats] | None:
     name = max(numeric, key=lambda name: abs(np.corrcoef(typed[name], fit.latents.mean)[0, 1]))
     own = np.array([columns == (name,) for columns in terms.sources.values()])
     rows = np.argsort(typed[name].to_numpy())[np.linspace(0, trial.size - 1, 201).astype(int)]
-    curves = fit.flat("beta_m")[:, own] @ trial.x[own][:, rows] / fit.flat("eta_sd")[:, None]
+    curves = fit.flat("beta_m")[:, own] @ trial.x[own][:, rows] / fit.flat("eta_std")[:, None]
     return name, typed[name].to_numpy()[rows], curves
 
 

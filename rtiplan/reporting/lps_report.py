@@ -17,7 +17,7 @@ from rtiplan.saving import fit_bytes
 
 FILES = ("report.html", "result.json", "eta.csv", "items.csv", "effect_curve.csv", "fit.npz")
 _TITLES = {
-    "sd": "SD",
+    "std": "SD",
     "lower": "2.5%",
     "upper": "97.5%",
     "p_value": "p-value",
@@ -50,7 +50,7 @@ def lps_files(fit: LpsFit, checks: Mapping[str, LpsCheck]) -> dict[str, str | by
         "average_effect": fit.average_effect.to_dict(),
         "slope_per_iqr": fit.slope_per_iqr.to_dict(),
         "variance_explained": fit.variance_explained,
-        "outcome_sd": fit.outcome_sd,
+        "outcome_std": fit.outcome_std,
         "parameters": summary.to_dict("index"),
         "convergence": fit.diagnosis._asdict(),
         "counts": fit.counts,

@@ -44,12 +44,12 @@ def effect_plot(effect: Effect, truth: float | None, spell: Callable[[float], st
 
 def estimates_plot(estimates: pd.DataFrame) -> Figure:
     """Draw each method's estimate and range, the first as the one to go by."""
-    estimates = estimates.dropna(subset="estimate")
+    estimates = estimates.dropna(subset="mean")
     axes = _effect_axes(0.8 + 0.32 * len(estimates), left=0.24)
     for row, method in enumerate(estimates.itertuples()):
         colour, face = (GREY, "white") if row else (INK, INK)
         axes.plot([method.lower, method.upper], [row, row], color=colour, linewidth=2 if row else 3)
-        axes.plot(method.estimate, row, "o", mfc=face, mec=colour, ms=8, mew=2)
+        axes.plot(method.mean, row, "o", mfc=face, mec=colour, ms=8, mew=2)
     axes.set_yticks(range(len(estimates)), estimates.method.replace(_CHECKS))
     axes.set_ylim(len(estimates) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)

@@ -82,7 +82,7 @@ class TrialEffect:
         model, b1 = replace(self.converted(model, scores), treat_by_eta=0.0), rate * predictor.b1
         found, strangers = self._predictions(students)
         lift = rate * found.effect.to_numpy() - model.treat_eff
-        total = (rate * found.effect_sd.to_numpy()) ** 2
+        total = (rate * found.effect_std.to_numpy()) ** 2
         notes = [
             f"The effect is the trial's, spread evenly over its length in years ({self.years:g}), "
             f"with a unit of its outcome taken as {self.points:g} on the test's scale. The plan "
@@ -100,7 +100,7 @@ class TrialEffect:
             return Applied(model, Response(nothing, nothing, np.sqrt(total + lift**2)), 0.0, notes)
         if self.covariates:
             notes.append(f"As asked, these bear on who gets a seat: {', '.join(self.covariates)}.")
-        variance = (b1.mean() * found.eta_sd.to_numpy()) ** 2
+        variance = (b1.mean() * found.eta_std.to_numpy()) ** 2
         response = Response(lift, variance, np.sqrt(np.maximum(total - variance, 0)))
         information = self.sections * self._information(found) / (b1.mean() ** 2 or np.inf)
         return Applied(model, response, information, notes)
@@ -118,11 +118,11 @@ class TrialEffect:
 
     def _information(self, found: pd.DataFrame) -> float:
         """Return the precision that one response adds to eta."""
-        items, spread = self.predictor.items, self.predictor.eta_sd
+        items, spread = self.predictor.items, self.predictor.eta_std
         if "difficulty" in items:
             slope = np.asarray(items.get("slope", 1.0))
             return float(item_information(items.difficulty.to_numpy(), slope, spread).mean())
         logged = found[found.responses > 0]
         return float(
-            (logged.eta_sd**-2 - spread**-2).clip(0).sum() / max(logged.responses.sum(), 1)
+            (logged.eta_std**-2 - spread**-2).clip(0).sum() / max(logged.responses.sum(), 1)
         )

@@ -12,7 +12,7 @@ from estimation.errors import RtiplanError
 from estimation.lps.checks.refits import Sketch, analysed_study, sketch_refit
 from estimation.lps.identification import LpsCheck
 from estimation.lps.items import MEASUREMENTS
-from estimation.lps.results import LpsFit, need_outcome
+from estimation.lps.results import LpsFit, check_lps_fit
 from estimation.lps.study import Study
 from estimation.workers import Workers, run_tasks
 
@@ -20,7 +20,7 @@ Subsets: TypeAlias = Mapping[str, str | Callable[[pd.DataFrame], object]]
 """For each label, a column of the responses that must be above zero, or a function of them."""
 
 _SHARE = MEASUREMENTS["share"].title
-_COLUMNS = ["students", "responses", "mean", "sd", "lower", "upper", "p_negative"]
+_COLUMNS = ["students", "responses", "mean", "std", "lower", "upper", "p_negative"]
 
 
 def check_alternatives(
@@ -31,7 +31,7 @@ def check_alternatives(
     The subsets are every section and block, the easier and the harder half of the sections, and
     `subsets`. The observed share is shown for comparison, and does not enter the verdict.
     """
-    need_outcome(fit)
+    check_lps_fit(fit)
     studies = _variants(fit, subsets or {})
     refits = run_tasks(sketch_refit, studies.values(), workers, "Alternatives")
     main = Sketch.of(fit)
@@ -48,7 +48,7 @@ def check_alternatives(
     table["problem"] = [each if isinstance(each, str) else "" for each in results.values()]
     judged = table.iloc[1:].drop(index=_SHARE, errors="ignore").dropna()
     slope = main.slope_per_iqr
-    moved = judged.index[(judged["mean"] - slope["mean"]).abs() > judged["sd"].clip(slope["sd"])]
+    moved = judged.index[(judged["mean"] - slope["mean"]).abs() > judged["std"].clip(slope["std"])]
     summary = (
         f"The slope per IQR is {slope['mean']:.3f}, and from {judged['mean'].min():.3f} to "
         f"{judged['mean'].max():.3f} in {len(judged)} refits."

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from estimation.arrays import Floats
 from estimation.lps.identification import LpsCheck
 from estimation.lps.nested import Regression, Summary
-from estimation.lps.results import LpsFit, need_outcome
+from estimation.lps.results import LpsFit, check_lps_fit
 from estimation.threads import one_blas_thread
 
 _FIXED = 100.0  # an SD so wide that the blocks are fixed effects
@@ -17,7 +17,7 @@ _MAX_SHIFT, _MAX_RATIO = 0.3, 1.3
 @one_blas_thread
 def check_imputation(fit: LpsFit) -> LpsCheck:
     """Fit the outcome's regression by REML to each draw of eta, and pool by Rubin's rules."""
-    need_outcome(fit)
+    check_lps_fit(fit)
     trial = fit.trial
     fixed = np.vstack([trial.x, trial.crossed_blocks, trial.z])
     regression = Regression(fixed, [slice(0, trial.size)], trial.outcome_tree)
@@ -26,19 +26,22 @@ def check_imputation(fit: LpsFit) -> LpsCheck:
         curve = [trial.z * eta**2] * trial.quadratic
         summary = regression.summarise(np.ones(1), np.array([eta, *curve, trial.z * eta, trial.y]))
         ratios, estimate, error = restricted_fit(summary, trial.size, ratios)
-        estimates.append((estimate * trial.y_sd, error * trial.y_sd))
+        estimates.append((estimate * trial.y_std, error * trial.y_std))
     slopes, errors = np.transpose(estimates)
-    b1, pooled_sd = fit.flat("b1"), np.sqrt(np.mean(errors**2) + slopes.var(ddof=1))
+    b1, pooled_std = fit.flat("b1"), np.sqrt(np.mean(errors**2) + slopes.var(ddof=1))
     table = pd.DataFrame(
-        [("the posterior", b1.mean(), b1.std()), ("multiple imputation", slopes.mean(), pooled_sd)],
-        columns=["method", "b1", "sd"],
+        [
+            ("the posterior", b1.mean(), b1.std()),
+            ("multiple imputation", slopes.mean(), pooled_std),
+        ],
+        columns=["method", "b1", "std"],
     )
-    shift, ratio = abs(slopes.mean() - b1.mean()) / b1.std(), pooled_sd / b1.std()
+    shift, ratio = abs(slopes.mean() - b1.mean()) / b1.std(), pooled_std / b1.std()
     agrees = shift < _MAX_SHIFT and 1 / _MAX_RATIO < ratio < _MAX_RATIO
     verdict = "They agree." if agrees else "They differ, so priors or unequal variances matter."
     summary_text = (
         f"Mixed models on {len(slopes)} imputations of eta give b1 = {slopes.mean():.3g} (SE "
-        f"{pooled_sd:.2g}), against the posterior's {b1.mean():.3g} ({b1.std():.2g}). {verdict}"
+        f"{pooled_std:.2g}), against the posterior's {b1.mean():.3g} ({b1.std():.2g}). {verdict}"
     )
     return LpsCheck.of("Multiple imputation", agrees, table, summary_text)
 

@@ -10,7 +10,7 @@ from estimation.errors import RtiplanError
 from estimation.lps.checks.refits import mastery_study
 from estimation.lps.fit import fit_study
 from estimation.lps.identification import NO_RESPONSE_MODEL, LpsCheck
-from estimation.lps.results import MeasurementFit, need_fit
+from estimation.lps.results import MeasurementFit, check_measurement_fit
 
 _NAME, _NUMBER = "Order and number of sections", "(sections worked)"
 _SWEEPS, _STEP, _CLEAR, _LARGE = 200, 1e-3, 2.58, 0.1
@@ -22,7 +22,7 @@ def check_order(fit: MeasurementFit) -> LpsCheck:
     The number of sections joins the covariates in a refit. Order is then compared within
     students and within items. Without an `order` column, the items' labels give the order.
     """
-    need_fit(fit)
+    check_measurement_fit(fit)
     if fit.measurement == "share":
         return LpsCheck.skipped(_NAME, NO_RESPONSE_MODEL)
     trial, rows, sentences = fit.trial, {}, []
@@ -37,7 +37,7 @@ def check_order(fit: MeasurementFit) -> LpsCheck:
             sentences.append(f"The number of sections could not be fitted. {error}")
         else:
             beta = fit.flat("beta_m")[:, fit.trial.raw_x.columns.get_loc(_NUMBER)]
-            beta = beta / fit.flat("eta_sd")
+            beta = beta / fit.flat("eta_std")
             rows["number of sections"] = beta.mean(), beta.std()
             sentences.append(
                 f"One SD more sections goes with {beta.mean():+.2f} SDs of eta (SE "
@@ -54,7 +54,7 @@ def check_order(fit: MeasurementFit) -> LpsCheck:
         sentences.append("Order cannot be told apart from the items: it is the same for everyone.")
     if not rows:
         return LpsCheck.skipped(_NAME, " ".join(sentences))
-    table = pd.DataFrame.from_dict(rows, "index", columns=["mean", "sd"]).reset_index(names="term")
+    table = pd.DataFrame.from_dict(rows, "index", columns=["mean", "std"]).reset_index(names="term")
     drifts = order is not None and abs(order[0]) > max(_CLEAR * order[1], _LARGE)
     if drifts:
         sentences.append("So mastery changes as students go on, and eta partly measures use.")
@@ -80,8 +80,8 @@ def _order_effect(fit: MeasurementFit) -> tuple[float, float] | None:
     if weight @ left**2 < 1e-6 * weight.sum():
         return None
     scores = left * direction * (log.y[rows] - mean) / (weight @ left**2)
-    eta_sd = fit.draws["eta_sd"].mean()
-    return float(scores.sum() / eta_sd), float(np.sqrt(scores @ scores) / eta_sd)
+    eta_std = fit.draws["eta_std"].mean()
+    return float(scores.sum() / eta_std), float(np.sqrt(scores @ scores) / eta_std)
 
 
 def _within(values: Floats, weight: Floats, *groups: Ints) -> Floats:

@@ -10,7 +10,7 @@ from estimation.errors import RtiplanError
 from estimation.lps.checks.refits import analysed_study, mastery_study, sketch_refit
 from estimation.lps.fit import fit_study
 from estimation.lps.identification import LpsCheck
-from estimation.lps.results import LpsFit, need_outcome
+from estimation.lps.results import LpsFit, check_lps_fit
 from estimation.lps.study import Study
 from estimation.workers import Workers, run_tasks
 
@@ -24,7 +24,7 @@ def check_placebos(fit: LpsFit, workers: Workers = None) -> LpsCheck:
     The effects are none, random, linear in eta and quadratic in it. The refit is always linear,
     so its target in the last is the best straight line.
     """
-    need_outcome(fit)
+    check_lps_fit(fit)
     trial, rng = fit.trial, np.random.default_rng(fit.study.settings.seed)
     try:
         eta = fit_study(mastery_study(fit, trial.treated)).eta["eta"].to_numpy()
@@ -33,7 +33,7 @@ def check_placebos(fit: LpsFit, workers: Workers = None) -> LpsCheck:
             _NAME, f"Eta could not be estimated from the treated alone. {error}"
         )
     eta = eta - eta.mean()
-    size, average = _SIZE * trial.y_sd, _AVERAGE * trial.y_sd
+    size, average = _SIZE * trial.y_std, _AVERAGE * trial.y_std
     curves: dict[str, list[float]] = {
         "none": [0, 0, 0],
         "random": [0, 0, average],

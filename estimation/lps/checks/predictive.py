@@ -10,7 +10,7 @@ from scipy.stats import binom
 from estimation.arrays import Floats, centred, evenly_spaced, group_means
 from estimation.lps.identification import NO_RESPONSE_MODEL, LpsCheck
 from estimation.lps.log import Log
-from estimation.lps.results import LpsFit, MeasurementFit, need_fit, need_outcome
+from estimation.lps.results import LpsFit, MeasurementFit, check_lps_fit, check_measurement_fit
 from estimation.threads import one_blas_thread
 
 _DRAWS, _SHOWN, _TAIL = 200, 30, 0.005
@@ -19,10 +19,10 @@ _Q3_ITEMS, _Q3_STUDENTS, _Q3_TAIL, _Q3_MOST_EXTREME = 200, 20, 0.025, 0.1
 
 def check_outcomes(fit: LpsFit) -> LpsCheck:
     """Compare each arm's outcomes with outcomes drawn from the fit."""
-    need_outcome(fit)
+    check_lps_fit(fit)
     trial, rng = fit.trial, np.random.default_rng(fit.study.settings.seed)
     arm = trial.z.astype(np.int64)
-    observed = trial.y_mean + trial.y_sd * trial.y
+    observed = trial.y_mean + trial.y_std * trial.y
 
     def statistics(y: Floats, fitted: Floats) -> dict[str, float]:
         values: dict[str, float] = {}
@@ -35,7 +35,7 @@ def check_outcomes(fit: LpsFit) -> LpsCheck:
 
     pairs, shown = [], deque[Floats](maxlen=_SHOWN)
     for mean, sigma in zip(fit.latents.fitted, fit.at_snapshots("sigma_y"), strict=True):
-        fitted = trial.y_mean + trial.y_sd * mean.astype(float)
+        fitted = trial.y_mean + trial.y_std * mean.astype(float)
         replicated = fitted + sigma[arm] * rng.standard_normal(trial.size)
         pairs.append((statistics(observed, fitted), statistics(replicated, fitted)))
         shown.append(replicated)
@@ -44,7 +44,7 @@ def check_outcomes(fit: LpsFit) -> LpsCheck:
 
 def check_mastery(fit: MeasurementFit) -> LpsCheck:
     """Compare students' mean responses, and how sharply items follow them, with replicates."""
-    need_fit(fit)
+    check_measurement_fit(fit)
     if fit.measurement == "share":
         return LpsCheck.skipped("Mastery", NO_RESPONSE_MODEL)
     log = fit.trial.log
@@ -61,7 +61,7 @@ def check_q3(fit: MeasurementFit) -> LpsCheck:
 
     It covers the 200 most worked items, and the pairs that 20 students or more have in common.
     """
-    need_fit(fit)
+    check_measurement_fit(fit)
     name, log = "One dimension (Yen's Q3)", fit.trial.log
     if fit.measurement == "share":
         return LpsCheck.skipped(name, NO_RESPONSE_MODEL)

@@ -37,7 +37,7 @@ class Sketch:
         trial, lines = fit.trial, np.column_stack([fit.flat("b0"), fit.flat("b1")])
         eta = fit.latents.eta[-1].astype(float)
         b0, b1, b2 = (
-            fit.at_snapshots(name)[-1] / trial.y_sd if name in fit.draws else 0.0
+            fit.at_snapshots(name)[-1] / trial.y_std if name in fit.draws else 0.0
             for name in ("b0", "b1", "b2")
         )
         effect = np.polyval([b2, b1, b0 - b2 * eta.var()], eta)

@@ -6,13 +6,13 @@ from estimation.lps.checks.order import check_order
 from estimation.lps.checks.placebos import check_placebos
 from estimation.lps.checks.predictive import check_mastery, check_outcomes, check_q3
 from estimation.lps.identification import LpsCheck
-from estimation.lps.results import LpsFit, need_outcome
+from estimation.lps.results import LpsFit, check_lps_fit
 from estimation.workers import Workers
 
 
 def check_identification(fit: LpsFit) -> LpsCheck:
     """Do the covariates predict eta well enough for the data, not the prior, to decide `b1`?"""
-    need_outcome(fit)
+    check_lps_fit(fit)
     return fit.identification
 
 
@@ -20,7 +20,7 @@ def check_lps(
     fit: LpsFit, subsets: Subsets | None = None, refits: bool = True, workers: Workers = None
 ) -> dict[str, LpsCheck]:
     """Run every check or, without `refits`, those that need no further sampling."""
-    need_outcome(fit)
+    check_lps_fit(fit)
     subset_rows(fit.study.responses, subsets or {})  # refuse a bad one before the long work
     checks = {
         "identification": check_identification(fit),
