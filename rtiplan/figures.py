@@ -1,14 +1,23 @@
 """The look that every figure shares."""
 
 import io
+import re
+import threading
+import warnings
+from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-# They differ in lightness as well as hue, so they stay apart in grey.
-INK, GREY, TINT, ALERT = "#1d3f66", "#6b7480", "#d5e0ec", "#a4371f"
+from rtiplan.colours import GREY
+
 _WIDTH = 7.5  # inches, as wide as a page
+_SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "rtiplan", "text.parse_math": False}
+_ONE_AT_A_TIME = threading.Lock()  # those settings are global, and Dask runs tasks in threads
+_FONTS = "font-family: 'Segoe UI', Helvetica, Arial, 'Liberation Sans', sans-serif"
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def new_axes(height: float, left: float = 0.09, right: float = 0.98) -> Axes:
@@ -51,3 +60,12 @@ def picture(figure: Figure, kind: str = "png") -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=150)
     return buffer.getvalue()
+
+
+def svg_text(figure: Figure) -> str:
+    """Return a figure as SVG, with its text shown as it was written."""
+    buffer = io.StringIO()
+    with _ONE_AT_A_TIME, rc_context(_SAVING), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser has fonts
+        without_math(figure).savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return re.sub(r"font-family: [^;\"]*", _FONTS, _NOT_XML.sub("", buffer.getvalue()))

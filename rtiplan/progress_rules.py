@@ -46,7 +46,7 @@ class GoalLine:
 
 def four_point_rule(times: ArrayLike, scores: ArrayLike, goal: GoalLine) -> Progress:
     """Say whether the last four scores since the baseline all lie on one side of the goal line."""
-    time, score = _scored(times, scores, goal.start_time)
+    time, score = scored_after(times, scores, goal.start_time)
     if len(time) < _POINTS:
         return Progress.TOO_FEW
     distance = score[-_POINTS:] - goal.at(time[-_POINTS:])
@@ -57,7 +57,7 @@ def four_point_rule(times: ArrayLike, scores: ArrayLike, goal: GoalLine) -> Prog
 
 def trend_line_rule(times: ArrayLike, scores: ArrayLike, goal: GoalLine) -> Progress:
     """Compare the slope of six or more scores since the baseline with the goal line's."""
-    time, score = _scored(times, scores, goal.start_time)
+    time, score = scored_after(times, scores, goal.start_time)
     if len(time) < _TREND_POINTS or time[0] == time[-1]:
         return Progress.TOO_FEW
     excess = trend_line(time, score)[1] - goal.slope
@@ -68,7 +68,7 @@ def trend_line_rule(times: ArrayLike, scores: ArrayLike, goal: GoalLine) -> Prog
 
 def trend_line(times: ArrayLike, scores: ArrayLike) -> tuple[float, float]:
     """Return the intercept and slope of the least squares line through the scores."""
-    time, score = _scored(times, scores, -np.inf)
+    time, score = scored_after(times, scores, -np.inf)
     if not len(time) or time[0] == time[-1]:
         raise RtiplanError("A trend line needs scores at two different times.")
     offset = time - time.mean()
@@ -76,7 +76,7 @@ def trend_line(times: ArrayLike, scores: ArrayLike) -> tuple[float, float]:
     return float(score.mean() - slope * time.mean()), float(slope)
 
 
-def _scored(times: ArrayLike, scores: ArrayLike, after: float) -> tuple[Floats, Floats]:
+def scored_after(times: ArrayLike, scores: ArrayLike, after: float) -> tuple[Floats, Floats]:
     """Return the tests that have a score and come after a time, in order."""
     time, score = np.asarray(times, dtype=float), np.asarray(scores, dtype=float)
     if time.ndim != 1 or time.shape != score.shape:

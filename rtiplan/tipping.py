@@ -58,7 +58,8 @@ class Sensitivity:
         """Draw the effect against the override rate, with a line for each teacher noise."""
         from matplotlib.ticker import PercentFormatter
 
-        from rtiplan.figures import ALERT, GREY, INK, TINT, figure_of, new_axes
+        from rtiplan.colours import ALERT, GREY, INK, TINT
+        from rtiplan.figures import figure_of, new_axes
 
         axes, fitted = new_axes(3.6, right=0.72), self.fitted
         ends = self.table.groupby("override").agg({"lower": "min", "upper": "max"})

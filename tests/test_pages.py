@@ -1,4 +1,3 @@
-import base64
 import re
 from xml.etree import ElementTree
 
@@ -7,8 +6,7 @@ from browser import chromium, measure
 from test_cli import run
 
 from rtiplan.demo import simulate_district
-from rtiplan.figures import figure_of, new_axes
-from rtiplan.reporting.pages import figure_url
+from rtiplan.figures import figure_of, new_axes, svg_text
 
 SCHOOL = "<script>alert(1)</script> $\\frac{a$ 北"
 STUDENT = '"><img src=x onerror=alert(1)>'
@@ -72,5 +70,5 @@ def test_it_prints_on_few_sheets(folder, name, most):
 def test_a_figure_keeps_its_labels_as_written():
     axes = new_axes(2)
     axes.set_yticks([0], [SCHOOL + "\x01"])
-    svg = ElementTree.fromstring(base64.b64decode(figure_url(figure_of(axes)).partition(",")[2]))
+    svg = ElementTree.fromstring(svg_text(figure_of(axes)))
     assert SCHOOL in svg.itertext()

@@ -18,7 +18,8 @@ from rtiplan.cli import main
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 60}
+    # Any free port, as another process of the test run may hold the usual one.
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
     with (
         LocalCluster(n_workers=2, threads_per_worker=2, **options) as local,
         Client(local, set_as_default=False) as client,

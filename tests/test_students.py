@@ -1,9 +1,12 @@
+from xml.etree import ElementTree
+
 import numpy as np
 import pandas as pd
 import pytest
 from test_cli import run, simulated
 
 import rtiplan as rp
+from rtiplan.reporting.student_chart import chart_svg
 from rtiplan.reporting.student_page import render_student
 
 MODEL = rp.GrowthModel(obs_mean=100, obs_std=30, treat_eff=0.5)
@@ -114,3 +117,31 @@ def test_the_headline_agrees_with_the_chance_as_it_is_shown(chance, word):
     (student,) = rp.student_progress(MODEL, monitored([60, 70, 80]), 120, ["x"])
     student.with_support["chance"] = chance
     assert f"Progress {word} to be adequate" in render_student(student)
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_the_chart_puts_each_score_where_its_axes_say(dated):
+    model = rp.GrowthModel(obs_mean=100, obs_std=30)
+    scores = model.simulate(30, [0, 0.25, 0.5], rp.CutScore()).scores
+    if dated:
+        days = pd.to_timedelta((scores.pop("time") * 365.25).round(), "D")
+        scores["date"] = pd.Timestamp("2024-09-01") + days
+    (progress,) = rp.student_progress(model, rp.read_records(scores), 110, ["07"])
+    chart = ElementTree.fromstring(chart_svg(progress))
+
+    def read(pixels, anchor, axis):
+        ticks = chart.findall(f"{{*}}text[@text-anchor='{anchor}'][@{axis}]")
+        labels = [text.text for text in ticks]
+        if dated and axis == "x":
+            months = pd.date_range("2024-09-01", periods=len(labels), freq="MS")
+            assert labels == list(months.strftime("%b"))
+            labels = (months - months[0]).days / 365.25
+        line = np.polyfit([float(text.get(axis)) for text in ticks], list(map(float, labels)), 1)
+        return np.polyval(line, [float(dot.get(axis)) for dot in pixels])
+
+    dots = chart.findall("{*}use[@href='#screening']")[:3]
+    assert read(dots, "end", "y") == pytest.approx(progress.tests.score, abs=0.1)
+    assert read(dots, "middle", "x") == pytest.approx(progress.tests.time, abs=0.001)
+    assert read(chart.findall("{*}use[@href='#benchmark']")[:1], "end", "y") == pytest.approx(
+        110, abs=0.1
+    )

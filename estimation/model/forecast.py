@@ -27,6 +27,8 @@ class Forecast:
 
     def mean(self) -> Floats:
         """Return the expected score."""
+        if len(self.scale.points) == 2:  # a straight scale
+            return self.scale.to_points(self.centre)
         ceiling = self.scale.to_points(self.centre + 9 * self.std)
         return ceiling - self.shortfall(ceiling)
 

@@ -150,7 +150,8 @@ class Evaluation:
 
     def plot(self) -> "Figure":
         """Draw each policy's gain and its interval, for all students and for each subgroup."""
-        from rtiplan.figures import GREY, INK, new_panels  # Matplotlib is slow to load
+        from rtiplan.colours import GREY, INK
+        from rtiplan.figures import new_panels
 
         rows, place = math.ceil(len(self.totals) / 2), np.arange(len(self.policies))
         figure, panels = new_panels(0.4 + rows * (0.9 + 0.24 * len(place)), 2, rows, sharey=True)

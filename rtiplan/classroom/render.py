@@ -59,7 +59,8 @@ def _as_image(
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.collections import LineCollection
 
-    from rtiplan.figures import ALERT, GREY, INK, new_axes
+    from rtiplan.colours import ALERT, GREY, INK
+    from rtiplan.figures import new_axes
 
     axes, times = new_axes(4.8), scenario.schedule[: len(scores)]
     heights = np.full(scores.shape, np.nan)

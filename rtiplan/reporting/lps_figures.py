@@ -14,7 +14,8 @@ from estimation.lps.checks.refits import Sketch, analysed_study, sketch_refit
 from estimation.lps.identification import LpsCheck
 from estimation.lps.results import LpsFit, check_lps_fit
 from estimation.workers import Workers
-from rtiplan.figures import ALERT, GREY, INK, TINT, new_panels, without_math
+from rtiplan.colours import ALERT, GREY, INK, TINT
+from rtiplan.figures import new_panels, without_math
 
 _MOST_POINTS, _LINES, _MOST_TERMS = 6000, 100, 25
 _ARMS = (("control", "#e0a28f", ALERT, "--"), ("treated", "#7f9fc4", INK, "-"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,14 @@ from estimation.errors import RtiplanError
 from estimation.model.growth import GrowthModel, ModelSource, model_of
 from estimation.records import History, Records
 from rtiplan.analysis import schedule_to
-from rtiplan.progress_rules import GoalLine, Progress, four_point_rule, trend_line_rule
+from rtiplan.progress_rules import (
+    GoalLine,
+    Progress,
+    four_point_rule,
+    scored_after,
+    trend_line,
+    trend_line_rule,
+)
 from rtiplan.rosters.cautions import OTHER_SCALE
 from rtiplan.rosters.planner import Benchmark, Moment, plan
 
@@ -54,19 +62,23 @@ class StudentProgress:
         forecast = self.with_support if self.supported else self.without_support
         return None if forecast is None else float(forecast.chance.iloc[-1])
 
-    @property
+    @cached_property
     def monitored(self) -> tuple[Floats, Floats]:
         """The times and scores after the start of the goal line."""
         start = self.goal.start_time if self.goal else np.inf
-        tests = self.tests[self.tests.time > start].dropna(subset="score")
-        return tests.time.to_numpy(), tests.score.to_numpy()
+        return scored_after(self.tests.time.to_numpy(), self.tests.score.to_numpy(), start)
 
-    @property
+    @cached_property
     def four_point(self) -> Progress:
         """The four-point rule's verdict."""
         return four_point_rule(*self.monitored, self.goal) if self.goal else Progress.TOO_FEW
 
-    @property
+    @cached_property
+    def trend(self) -> tuple[float, float] | None:
+        """The trend line's intercept and slope, once the rule has enough scores."""
+        return None if self.trend_line is Progress.TOO_FEW else trend_line(*self.monitored)
+
+    @cached_property
     def trend_line(self) -> Progress:
         """The trend-line rule's verdict."""
         return trend_line_rule(*self.monitored, self.goal) if self.goal else Progress.TOO_FEW
@@ -103,23 +115,25 @@ def student_progress(
     effect_is_estimated = bool(model.treat_eff or model.treat_std)
     grows = {grade: model.growth_is_known([grade]) for grade in roster.grade.unique()}
     model_fits = not any(OTHER_SCALE in note for note in seating.notes)
-    found = {}
-    owners = group_rows(np.cumsum(history.first))
-    for own, without, supported in zip(owners, *paths, strict=True):
-        tests = table.iloc[own]
-        name, latest = str(tests.student.iloc[0]), tests.iloc[-1]
-        target, this_year = float(roster.benchmark[name]), tests[tests.this_year]
-        placed = this_year.tier[this_year.tier > 0]
-        forecasts = grows.get(str(latest.grade), False) and tests.score.notna().any()
+    tests = table[["time", "score", "tier", "screening", "this_year"]]
+    labels = table[["student", "school", "grade"]][ends(history.first)].to_numpy(str).tolist()
+    numbers, found = tests.to_numpy(float), {}
+    for (name, school, grade), own, target, without, supported in zip(
+        labels, group_rows(history.student), targets.tolist(), *paths, strict=True
+    ):
+        time, score, tier, _, this_year = numbers[own].T
+        placed, usable = tier[tier * this_year > 0], ~np.isnan(score)
+        forecasts = grows.get(grade, False) and usable.any()
+        usable &= this_year > 0
         found[name] = StudentProgress(
             student=name,
-            school=str(latest.school),
-            grade=str(latest.grade),
-            tier=int(placed.iloc[-1]) if len(placed) else 0,
-            tests=tests[["time", "score", "tier", "screening", "this_year"]],
+            school=school,
+            grade=grade,
+            tier=int(placed[-1]) if len(placed) else 0,
+            tests=tests.iloc[own[0] : own[-1] + 1],
             benchmark=target,
             schedule=(decision, end),
-            goal=_goal_line(this_year, target, end),
+            goal=_goal_line(time[usable], score[usable], tier[usable], target, end),
             without_support=without if forecasts else None,
             with_support=supported if forecasts and effect_is_estimated else None,
             model=model,
@@ -147,7 +161,7 @@ def _paths(
         ahead = model.project(history, np.maximum(time - last, 0), seated * (time - times[0]))
         ranges = ahead.quantile(0.1), ahead.quantile(0.9), ahead.chance_of(targets)
         steps.append(np.column_stack([np.full(len(last), time), ahead.mean(), *ranges]))
-    columns = ["time", "mean", "lower", "upper", "chance"]
+    columns = pd.Index(["time", "mean", "lower", "upper", "chance"])
     return [pd.DataFrame(values, columns=columns) for values in np.stack(steps, axis=1)]
 
 
@@ -164,13 +178,13 @@ def _known(students: Sequence[str], current: pd.Index, records: Records) -> list
     return list(dict.fromkeys(names))
 
 
-def _goal_line(tests: pd.DataFrame, benchmark: float, end: float) -> GoalLine | None:
+def _goal_line(
+    time: Floats, score: Floats, tier: Floats, benchmark: float, end: float
+) -> GoalLine | None:
     """Start from the score that led to the present support, or else from the year's first."""
-    scored = tests.dropna(subset="score")
-    if scored.empty:
+    if not len(score):
         return None
-    before_latest = scored.tier.to_numpy()[:-1]
-    run = np.cumprod(before_latest[::-1] > 1).sum()
-    start = scored.iloc[len(before_latest) - run if run else 0]
+    run = np.cumprod(tier[-2::-1] > 1).sum()
+    start = len(score) - 1 - run if run else 0
     # A student who starts above the benchmark has only to stay there.
-    return GoalLine(start.time, min(start.score, benchmark), end, benchmark)
+    return GoalLine(time[start], min(score[start], benchmark), end, benchmark)

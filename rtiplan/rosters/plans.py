@@ -163,7 +163,8 @@ class Plan:
         """Draw `seat_curve`, above the curves of seats that all go to one school."""
         from matplotlib.ticker import MaxNLocator
 
-        from rtiplan.figures import GREY, INK, figure_of, new_axes
+        from rtiplan.colours import GREY, INK
+        from rtiplan.figures import figure_of, new_axes
 
         values, axes = self._values_of(extra), new_axes(3.4, left=0.11)
         seats = np.arange(values.shape[1] + 1)
