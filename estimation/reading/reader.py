@@ -19,6 +19,7 @@ from estimation.reading.layouts.declaration import DateOrder
 from estimation.reading.layouts.matching import is_risk_level
 from estimation.reading.opening import LayoutSource, Opener
 from estimation.reading.plausibility import implausible_scores
+from estimation.reading.scales import check_scales
 from estimation.reading.schedule import (
     cohort_ages,
     find_windows,
@@ -215,6 +216,7 @@ class _Builder:
             # A retest may now stand for the student.
             table["window"], rounds = find_windows(table, first, label)
             self._note_untested(implausible)
+        check_scales(sheet, table)
         screening, scored = table.window.to_numpy() >= 0, ~(missed | implausible)
         retest = retests(table, first, rounds)
         self.entries += [

@@ -1,0 +1,48 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import rtiplan as rp
+
+MODEL = rp.GrowthModel(obs_mean=100, obs_std=30)
+
+
+def district(size=100, schools=4, seed=0):
+    classes = []
+    for year in (0, 1):
+        for school in range(schools):
+            rng = np.random.default_rng([seed, year, school])
+            scores = MODEL.simulate(size, [0, 0.3, 0.6], rp.CutScore(), rng).scores
+            scores["student"] = f"{year}{school}" + scores.student
+            classes.append(scores.assign(time=scores.time + year, school=f"S{school}", grade=3))
+    return pd.concat(classes, ignore_index=True)
+
+
+@pytest.mark.parametrize(("stretch", "shift"), [(2.5, 0), (0.4, 300), (10, 0)])
+def test_a_year_on_another_scale_is_refused(stretch, shift):
+    scores = district()
+    scores.loc[scores.time >= 1, "score"] = stretch * scores.score + shift
+    with pytest.raises(rp.RecordsError, match=r"row 1201, .* this school year .* another scale"):
+        rp.read_records(scores)
+
+
+@pytest.mark.parametrize(("stretch", "shift"), [(1, 400), (10, 0), (0.1, 0), (0.5, 800)])
+def test_a_school_on_another_scale_is_refused(stretch, shift):
+    scores = district()
+    scores.loc[scores.school == "S1", "score"] = stretch * scores.score + shift
+    with pytest.raises(rp.RecordsError, match=r"scores of S1 .* another scale"):
+        rp.read_records(scores)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_schools_and_years_that_merely_differ_are_read(seed):
+    scores = district(size=25, schools=12, seed=seed)
+    scores.loc[scores.time >= 1, "score"] += 45  # an easier form, which the windows' means absorb
+    scores.loc[scores.school == "S0", "score"] = scores.score / 2 + 110  # a selective school
+    scores.loc[scores.school == "S1", "score"] = (scores.score - 110).clip(0) / 2  # a floor
+    assert len(rp.read_records(scores)) == len(scores)
+
+
+def test_a_cohort_that_fans_out_over_the_years_is_read():
+    scores = rp.GrowthModel(slope_std=2).simulate(500, [0, 0.5, 1, 1.5]).scores
+    assert rp.read_records(scores).table.year.nunique() == 2
