@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
-from timing import best
+from timing import afresh, best
 
 import rtiplan as rp
 
@@ -44,6 +44,6 @@ if __name__ == "__main__":
         records = rp.read_records(MODEL.simulate(students, np.arange(tests) / tests, JUDGED).scores)
         for name, (task, most) in TASKS.items():
             if students <= most:
-                seconds = best(partial(task, records), 2 if students < 1000 else 1)
+                seconds = best(afresh(task, records), 2 if students < 1000 else 1)
                 table.loc[name, f"{students:,} by {tests}"] = seconds
     print(table.round(3).to_string(na_rep=""))

@@ -5,16 +5,13 @@
 It needs DoWhy. Each library starts from its own graph object, built beforehand.
 """
 
-import subprocess
-import sys
-import timeit
 from multiprocessing import Pool
 from multiprocessing import TimeoutError as PoolTimeout
 
 import networkx as nx
-import numpy as np
 from dowhy.causal_identifier.auto_identifier import identify_generalized_adjustment_set
 from pgmpy.identification import Adjustment
+from timing import afresh, best, command, district
 
 import rtiplan as rp
 
@@ -22,7 +19,7 @@ PATIENCE = 15  # seconds for pgmpy
 
 
 def ms(call, repeat=5):
-    return 1e3 * min(timeit.repeat(call, number=1, repeat=repeat))
+    return 1e3 * best(call, repeat)
 
 
 def with_pgmpy(tests, dose):
@@ -44,12 +41,12 @@ def one_dose(tests):
         except PoolTimeout:
             pgmpy = f"over {PATIENCE * 1000}"
 
-    def afresh():
+    def with_building():
         return rp.find_adjustment(rp.CausalGraph(graph.edges, latent=graph.latent), dose, outcome)
 
     print(
         f"one dose, {tests} tests: {ms(lambda: rp.find_adjustment(graph, dose, outcome)):.2f} ms "
-        f"({ms(afresh):.2f} with building the graph); "
+        f"({ms(with_building):.2f} with building the graph); "
         f"DoWhy {ms(lambda: identify_generalized_adjustment_set(*question)):.2f}; pgmpy {pgmpy}"
     )
 
@@ -88,6 +85,11 @@ def other_features(tests):
     calls = {
         "the witness for a whole policy": lambda: rp.identify(graph),
         "optimal_adjustment": lambda: rp.optimal_adjustment(*question),
+        "adjustment_sets, the first": lambda: next(rp.adjustment_sets(*question), None),
+        "check_adjustment": lambda: rp.check_adjustment(*question, ["score 1"]),
+        "check_separation": lambda: rp.check_separation(*question),
+        "check_instrument": lambda: rp.check_instrument(graph, "score 1", *question[1:]),
+        "assess": lambda: rp.assess(*question),
         "instruments": lambda: rp.instruments(*question),
         "front_door": lambda: rp.front_door(*question),
         "implied_independences": lambda: list(rp.implied_independences(graph)),
@@ -97,16 +99,13 @@ def other_features(tests):
     }
     for name, call in calls.items():
         print(f"{name}: {ms(call, 2):.1f} ms")
-    command = [sys.executable, "-m", "rtiplan", "identify", "override"]
-    print(f"rtiplan identify: {ms(lambda: subprocess.check_output(command), 3):.0f} ms")
+    print(f"rtiplan identify: {1e3 * command('identify', 'override', repeat=3):.0f} ms")
 
 
 def audit(students):
-    model = rp.GrowthModel(obs_mean=100, obs_std=30)
-    scores = model.simulate(students, np.arange(10) * 0.08, rp.CutScore(override=0.3)).scores
-    scores["school"] = scores.student.astype(int) // 501
-    records = rp.read_records(scores.round({"score": 1}))
-    alone, tested = ms(lambda: rp.audit(records), 3), ms(lambda: rp.audit(records).independences, 2)
+    records = rp.read_records(district(students))
+    audited = afresh(rp.audit, records)
+    alone, tested = ms(audited, 3), ms(lambda: audited().independences, 2)
     print(f"audit, {len(records):,} rows: {alone:.0f} ms; with independences {tested:.0f}")
 
 

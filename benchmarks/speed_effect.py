@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
-from timing import MODEL, best, district
+from timing import MODEL, afresh, best, district
 
 import rtiplan as rp
 
@@ -16,8 +16,8 @@ def features(students):
     records = rp.read_records(district(students))
     effect, repeat = rp.estimate_effect(records), 3 if students < 50_000 else 1
     calls = {
-        "estimate_effect": partial(rp.estimate_effect, records),
-        "compare_estimates": partial(rp.compare_estimates, records, effect),
+        "estimate_effect": afresh(rp.estimate_effect, records),
+        "compare_estimates": afresh(rp.compare_estimates, records, effect),
         "backtest": partial(rp.backtest, records, effect.model),
         "smooth": partial(effect.model.smooth, records),
         "forecast": partial(effect.model.forecast, records, "2025-06-15"),

@@ -1,25 +1,25 @@
 """Time fit_lps on ../shared/tools/cta1_like.py, against the paper's model in plain Stan.
 
-    python benchmarks/speed_lps.py [--stan] [--large] [--checks] [--full-baseline]
+    python benchmarks/speed_lps.py [--stan] [--large] [--full-baseline]
 
-With no flag it times each measurement model in the native engine. The baseline takes over a third
-of an hour, so its time is that of 330,000 gradients, at the rate measured here, and its effective
-size is 153. Both figures are from a full run, which --full-baseline repeats.
+With no flag it times each measurement model in the native engine, and the checks. The baseline
+takes over a third of an hour, so its time is that of 330,000 gradients, at the rate measured here,
+and its effective size is 153. Both figures are from a full run, which --full-baseline repeats.
 """
 
 import argparse
 import os
 import resource
 import runpy
-import subprocess
-import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from arviz_stats.base import array_stats
 from cmdstanpy import CmdStanModel
+from timing import best, command
 
 import rtiplan as rp
 from estimation.cmdstan.programs import compile_program
@@ -28,6 +28,7 @@ from estimation.cmdstan.toolchain import borrowed_process, require_toolchain
 HERE = Path(__file__).resolve().parent
 TOOL = runpy.run_path(str(HERE.parents[1] / "shared/tools/cta1_like.py"))
 MODEL = {"covariates": TOOL["COVARIATES"], "groups": ["teacher", "school"], "block": "block"}
+CHECKS = ("outcomes", "mastery", "q3", "imputation", "order", "placebos", "alternatives")
 GRADIENTS, BASELINE_SIZE = 330_000, 153
 
 
@@ -85,7 +86,6 @@ def report(label, tables, rate, **options):
         f"{size / seconds / rate:,.0f} times the baseline",
         flush=True,
     )
-    return fit
 
 
 def command_seconds(students, responses, checks):
@@ -94,39 +94,48 @@ def command_seconds(students, responses, checks):
         for table, file in zip((students, responses), files, strict=True):
             table.to_csv(file, index=False)
         options = [f"--{name}={','.join(np.atleast_1d(value))}" for name, value in MODEL.items()]
-        command = [sys.executable, "-m", "rtiplan", "lps", *files, *options, "--checks", checks]
-        start = time.perf_counter()
-        subprocess.run([*command, "--out", folder], check=True, capture_output=True)
-        return time.perf_counter() - start
+        return command("lps", *files, *options, "--checks", checks, "--out", folder)
+
+
+def features(students, responses, **model):
+    """Return the seconds of everything that follows a fit. Refits run on every core."""
+    fit = rp.fit_lps(students, responses, **model)
+    checks = rp.check_lps(fit, refits=False)
+    calls = {
+        "fit_lps": partial(rp.fit_lps, students, responses, **model),
+        "fit_measurement": partial(rp.fit_measurement, responses),
+        "predict": partial(fit.predict, responses, students),
+        "lps_figures": partial(rp.lps_figures, fit, checks),
+        "lps_report": partial(rp.lps_report, fit, checks),
+    }
+    calls |= {f"check_{name}": partial(getattr(rp, f"check_{name}"), fit) for name in CHECKS}
+    return {name: best(call, 1) for name, call in calls.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag in ("--stan", "--large", "--checks", "--full-baseline"):
+    for flag in ("--stan", "--large", "--full-baseline"):
         parser.add_argument(flag, action="store_true")
     flags, tables = parser.parse_args(), TOOL["simulate"]()
     students, responses = tables
     rate = baseline_rate(students, responses, flags.full_baseline)
     small = rp.simulate_mastery_trial(4, 12, 30)[:2]
     rp.fit_lps(*small, covariates=["pretest"], groups=["school"])  # imports, and Numba
-    fit = report("native, rasch", tables, rate)
+    report("native, rasch", tables, rate)
     if flags.stan:
         compile_program("lps")
         report("Stan, rasch", tables, rate, engine="stan")
     if flags.large:
         report("native, rasch, ten times the trial", TOOL["simulate"](0, 10), rate)
         print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
-    if flags.checks:
-        for check in (rp.check_outcomes, rp.check_mastery, rp.check_q3, rp.check_imputation):
-            print(f"{check.__name__}: {timed(check, fit)[1]:.2f} CPU-s")
-        for checks in ("quick", "all"):
-            print(f"rtiplan lps --checks {checks}: {command_seconds(*tables, checks):.1f} s")
-    if not (flags.stan or flags.large or flags.checks):
+    if not (flags.stan or flags.large):
         for name in ("2pl", "3pl", "graded", "continuous", "share"):
             report(f"native, {name}", (students, recoded(responses, name)), rate, measurement=name)
         report("native, rasch, quadratic", tables, rate, effect="quadratic")
-        seconds = timed(fit.predict, responses, students)[1]
-        print(f"predict, {len(students):,} students: {seconds:.2f} CPU-s")
+        few = features(*small, covariates=["pretest"], groups=["school"])
+        print(pd.DataFrame({"288 students": few, "the trial": features(*tables, **MODEL)}).round(2))
+        for checks in ("quick", "all"):
+            print(f"rtiplan lps --checks {checks}: {command_seconds(*tables, checks):.1f} s")
 
 
 if __name__ == "__main__":

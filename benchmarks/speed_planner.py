@@ -6,7 +6,6 @@ Districts have schools of 500 in six grades, and three tests a student, on days 
 test in ten is missed. Every plan's time includes its bound and its simulated gain.
 """
 
-import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import best
+from timing import best, command
 
 import rtiplan as rp
 from rtiplan.planning.decision import Decision
@@ -95,13 +94,13 @@ def whole_plans(students):
     return {name: best(call, repeat) for name, call in calls.items()}
 
 
-def command(students):
+def from_files(students):
     with tempfile.TemporaryDirectory() as folder:
         district(students).to_csv(Path(folder, "scores.csv"), index=False)
         rp.save(MODEL, Path(folder, "fit.npz"))
-        words = "plan fit.npz scores.csv --seats 80 --benchmark 100 --decision 0.5 --decision 0.75"
-        line = [sys.executable, "-m", "rtiplan", *words.split(), "--out", "out"]
-        return best(partial(subprocess.run, line, cwd=folder, check=True, capture_output=True), 1)
+        files = Path(folder, "fit.npz"), Path(folder, "scores.csv")
+        options = "--seats 80 --benchmark 100 --decision 0.5 --decision 0.75"
+        return command("plan", *files, *options.split(), "--out", Path(folder, "out"))
 
 
 if __name__ == "__main__":
@@ -118,7 +117,7 @@ if __name__ == "__main__":
     )
     sizes = (1_000, 10_000, 100_000)
     times = {
-        size: whole_plans(size) | {"rtiplan plan, 3 decisions": command(size)} for size in sizes
+        size: whole_plans(size) | {"rtiplan plan, 3 decisions": from_files(size)} for size in sizes
     }
     print(pd.DataFrame(times).round(3).to_string())
     for scenario in ("almond", "three_tiers", "mastery_logs"):

@@ -5,30 +5,17 @@
 It needs openpyxl. The exports have the vendors' widths, and their other columns hold filler.
 """
 
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
-from timing import best
+from timing import best, command, district
 
 import rtiplan as rp
 
-MODEL = rp.GrowthModel(obs_mean=400, obs_std=30)
 TERMS = np.array(["Fall", "Winter", "Spring"])
-
-
-def district(students, tests):
-    times = np.linspace(0, 0.72, tests)
-    scores = MODEL.simulate(students, times, rp.CutScore(override=0.3)).scores
-    days = scores.pop("time") * 365.25 + np.random.default_rng(0).integers(6, size=len(scores))
-    return scores.round(1).assign(
-        date=pd.Timestamp("2024-08-20") + pd.to_timedelta(days.round(), "D"),
-        school=scores.student.astype(int) % max(students // 500, 1),
-    )
 
 
 def padded(columns, width):
@@ -87,11 +74,6 @@ def timings(path, **options):
     return row
 
 
-def check_command(path):
-    command = [sys.executable, "-m", "rtiplan", "check", path]
-    return best(lambda: subprocess.run(command, check=True, capture_output=True), 2)
-
-
 if __name__ == "__main__":
     large = district(100_000, 10)
     seated = large[large.tier == 2]
@@ -118,4 +100,4 @@ if __name__ == "__main__":
         print(pd.DataFrame(rows).T.round(3).to_string(na_rep=""))
         print(f"a DataFrame of 1,000,000 rows: {best(lambda: rp.read_records(large)):.2f} s")
         for path in (small_file, large_file):
-            print(f"rtiplan check {path.name}: {check_command(path):.2f} s")
+            print(f"rtiplan check {path.name}: {command('check', path, repeat=2):.2f} s")

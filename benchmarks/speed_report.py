@@ -15,12 +15,18 @@ def timings(students, tests, folder):
     district(students, tests).to_csv(scores, index=False)
     analysis, small = rp.analyze(rp.read_records(scores), 60, 110), students < 1000
     pages = partial(command, "student", scores, "--benchmark", 110, "--fit", fit, "--out", folder)
+    some = analysis.plan.roster.student[:500].tolist()
+    progress = partial(rp.student_progress, analysis.model, analysis.records, 110, some)
     return {
         "write_outputs": best(partial(rp.write_outputs, analysis, folder), 2 if small else 1),
         "save": best(partial(rp.save, analysis.effect, fit)),
         "load": best(partial(rp.load, fit)),
+        "student_progress, 500 students": best(progress, 2),
+        "write_student_pages, the same": best(
+            partial(rp.write_student_pages, progress(), folder), 1
+        ),
         "rtiplan student, one page": pages("--id", analysis.plan.roster.student[0]),
-        "rtiplan student --all": pages("--all") if small else None,
+        "rtiplan student --all": pages("--all") if students < 10_000 else None,
         "rtiplan check": command("check", scores),
         "rtiplan backtest": command("backtest", scores),
     }

@@ -4,9 +4,12 @@ import resource
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from timing import best, command, district
+
+import rtiplan as rp
 
 
 def start_up(folder):
@@ -39,7 +42,19 @@ def workers(folder):
         print(f"{name}: {one:.1f} s in one process, {every:.1f} s on every core")
 
 
+def from_python(folder):
+    for students in (500, 10_000):
+        districts = {str(n): rp.read_records(district(students, seed=n)) for n in range(8)}
+        calls = {
+            "analyze_districts, 8": partial(rp.analyze_districts, districts, 60, 110),
+            "plan_study": partial(rp.plan_study, students, override=0.5),
+        }
+        rp.analyze(rp.read_records(district(500)), 60, 110)  # loads the compiled code
+        for name, call in calls.items():
+            print(f"{name}, {students:,} students: {best(call, 1):.1f} s")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for part in (start_up, state, workers):
+        for part in (start_up, state, workers, from_python):
             part(Path(scratch))

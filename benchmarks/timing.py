@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import timeit
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,11 @@ MODEL = rp.GrowthModel(obs_mean=100, obs_std=30, treat_eff=0.4)
 def best(call, repeat=3):
     """Return the seconds of the quickest of several calls."""
     return min(timeit.repeat(call, number=1, repeat=repeat))
+
+
+def afresh(function, records, *arguments):
+    """Return a call on a copy of the records, which remembers nothing from the calls before."""
+    return lambda: function(replace(records), *arguments)
 
 
 def command(*arguments, repeat=1, **environment):

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each name is loaded on first use, so that importing the package stays quick.
 _HOMES = {

@@ -10,22 +10,17 @@ from pathlib import Path
 
 import cmdstanpy
 import pytest
-from click.testing import CliRunner
+from test_cli import run as rtiplan
 from test_fit_growth import THREE, records_of
 
 import rtiplan as rp
 from estimation.cmdstan import programs, toolchain
-from rtiplan.cli import main
 
 
 def lay_out(home, version="2.39.0"):
     (home / "bin").mkdir(parents=True)
     (home / f"bin/stanc{toolchain.EXE}").touch()
     (home / "makefile").write_text(f"CMDSTAN_VERSION := {version}\n")
-
-
-def rtiplan(*arguments):
-    return CliRunner().invoke(main, arguments)
 
 
 @pytest.fixture

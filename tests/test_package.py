@@ -34,6 +34,14 @@ def test_the_manuals_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("docs/*/*.md")], ids=lambda p: p.name)
+def test_the_code_that_the_manual_points_to_exists(page):
+    folders = "causal|estimation|rtiplan|stan|tests|examples|benchmarks"
+    paths = re.findall(rf"[` ]((?:{folders})/[\w./]*)[` ]", page.read_text(encoding="utf-8"))
+    in_the_wheel = {"rtiplan/stan", "rtiplan/stan/"}
+    assert not [path for path in set(paths) - in_the_wheel if not (ROOT / path).exists()]
+
+
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if b"```python" in p.read_bytes()], ids=lambda p: p.name
 )
