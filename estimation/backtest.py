@@ -90,18 +90,19 @@ def backtest(records: Records, model: ModelSource | None = None, seed: int = 0) 
     regression = _regression(history, window, test_fold)
     parts = []
     for each in range(FOLDS):
-        refit = Calibrator(_only(records, fold != each)).fit(effects).model
+        refit = Calibrator(_only(records, fold != each)).forecasting_model(effects)
         forecast, std = _one_step(refit, history)
         rows = tests.assign(window=SEEN, forecast=forecast, std=std, regression=regression)
         parts.append(rows[(test_fold == each) & ~history.first])
     earlier = _before_latest_round(records)
     held = ~earlier[records.screened] & ~history.first & ends(history.first)
     if held.any():
-        refit = Calibrator(_only(records, earlier)).fit(effects).model
+        refit = Calibrator(_only(records, earlier)).forecasting_model(effects)
         forecast, std = _ahead(refit, history, held)
         parts.append(tests[held].assign(window=UNSEEN, forecast=forecast, std=std))
     forecasts = pd.concat(parts, ignore_index=True)
-    return Backtest(_tabulate(forecasts), forecasts)
+    assert refit.windows
+    return Backtest(_tabulate(forecasts, refit.windows.floor), forecasts)
 
 
 def _effects(records: Records, model: ModelSource | None) -> Floats:
@@ -183,16 +184,18 @@ def _regression(history: History, window: Ints, fold: Ints) -> Floats:
     return out
 
 
-def _tabulate(forecasts: pd.DataFrame) -> pd.DataFrame:
+def _tabulate(forecasts: pd.DataFrame, floor: float) -> pd.DataFrame:
     rows = []
     for window, part in forecasts.groupby("window", sort=False):
         for students, own in (("all", part), ("lowest fifth", part[part.lowest_fifth])):
             if own.student.nunique() < SMALLEST_CELL:
                 continue
-            miss = (own.score - own.forecast).abs()
+            # A score at the floor stands for any below it.
+            miss = (own.score - own.forecast.clip(lower=floor)).abs()
+            distance = miss.where(own.score <= floor, (own.score - own.forecast).abs())
             row = {"window": window, "students": students, "forecasts": len(own)}
             for level in LEVELS:
-                row[f"covers_{level}"] = (miss < own["std"] * ndtri(0.5 + level / 200)).mean()
+                row[f"covers_{level}"] = (distance < own["std"] * ndtri(0.5 + level / 200)).mean()
             row["error"] = np.sqrt((miss**2).mean())
             for baseline in ("regression", "trend_line"):
                 theirs = ((own.score - own[baseline]) ** 2).dropna()

@@ -47,7 +47,7 @@ def fit_records(records: Records, seed: int = 0) -> Fitted:
     try:
         effect = estimate_effect(records, seed)
     except NotEstimableError as error:
-        return Fitted(Calibrator(records).fit(np.zeros(2)).model, None, str(error))
+        return Fitted(Calibrator(records).forecasting_model(np.zeros(2)), None, str(error))
     return Fitted(effect.model, effect, None)
 
 

@@ -18,20 +18,33 @@ def district(size=100, schools=4, seed=0):
     return pd.concat(classes, ignore_index=True)
 
 
-@pytest.mark.parametrize(("stretch", "shift"), [(2.5, 0), (0.4, 300), (10, 0)])
-def test_a_year_on_another_scale_is_refused(stretch, shift):
-    scores = district()
-    scores.loc[scores.time >= 1, "score"] = stretch * scores.score + shift
-    with pytest.raises(rp.RecordsError, match=r"row 1201, .* this school year .* another scale"):
+@pytest.mark.parametrize(("stretch", "shift"), [(3, 0), (0.3, 300), (10, 0)])
+@pytest.mark.parametrize(("since", "columns"), [(1, []), (1.6, []), (1, ["grade"])])
+def test_a_change_of_scale_is_refused_with_its_time(stretch, shift, since, columns):
+    scores = district(size=300)
+    scores.loc[scores.time >= since, "score"] = stretch * scores.score + shift
+    with pytest.raises(rp.RecordsError, match=rf"\) around time {since}, but .* two scales"):
+        rp.read_records(scores.drop(columns=columns))
+
+
+@pytest.mark.parametrize(
+    ("stretch", "shift", "since"), [(1, 400, 0), (10, 0, 0), (4, 0, 1), (4, 0, 1.6)]
+)
+def test_a_school_on_another_scale_is_named(stretch, shift, since):
+    scores = district(size=300)
+    changed = (scores.school == "S1") & (scores.time >= since)
+    scores.loc[changed, "score"] = stretch * scores.score + shift
+    with pytest.raises(rp.RecordsError, match=rf"in S1 around time {since}, but .* two scales"):
         rp.read_records(scores)
 
 
-@pytest.mark.parametrize(("stretch", "shift"), [(1, 400), (10, 0), (0.1, 0), (0.5, 800)])
-def test_a_school_on_another_scale_is_refused(stretch, shift):
-    scores = district()
-    scores.loc[scores.school == "S1", "score"] = stretch * scores.score + shift
-    with pytest.raises(rp.RecordsError, match=r"scores of S1 .* another scale"):
-        rp.read_records(scores)
+def test_picked_students_and_a_centre_for_non_readers_are_read():
+    scores = district(size=600)
+    lowest = scores.student[(scores.time == 0) & (scores.score < 70)]
+    at_risk_first = scores[(scores.time >= 1) | scores.student.isin(lowest)]
+    assert len(rp.read_records(at_risk_first)) == len(at_risk_first)
+    scores.loc[scores.school == "S0", "score"] = (scores.score / 10 - 7).clip(0)
+    assert len(rp.read_records(scores)) == len(scores)
 
 
 @pytest.mark.parametrize("seed", range(5))

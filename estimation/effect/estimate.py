@@ -138,7 +138,7 @@ def estimate_effect(records: Records, seed: int = 0) -> Effect:
     # The planner reads the evidence from the model, and must read what the interval shows.
     near_end = np.quantile(effect, 0.025 if effect.mean() > 0 else 0.975)
     std = abs(effect.mean() - near_end) / CHANCE
-    model = calibrator.fit(np.array([effect.mean(), contrast.tier3]), std).model
+    model = calibrator.forecasting_model(np.array([effect.mean(), contrast.tier3]), std)
     draws = {"effect": effect, "treat_eff": effect / model.obs_slope, "misfit": size}
     return Effect(draws, model, route, students_seated, sham)
 

@@ -1,4 +1,4 @@
-"""The posterior mode of a growth model with a mean and an error for each screening window."""
+"""The posterior mode of a growth model with a mean, spread and error for each screening window."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 from estimation.arrays import Floats, centred, group_ids, group_means, running_sum
 from estimation.errors import ConvergenceError, RtiplanError
 from estimation.model import kalman, priors
+from estimation.model.floors import Floor, find_floor
 from estimation.model.growth import GrowthModel
 from estimation.model.measurement import Windows
 from estimation.model.trends import mean_growth, with_projections
@@ -16,6 +17,8 @@ from estimation.records import Records
 _ERROR_PRIOR = 0.25  # SD of a window's log error around its grade's
 _MEAN_PRIOR = 3.0  # SD of a window's mean around its plain average, in score SDs
 _SPREAD_PRIOR = 1.0  # SD of a grade's log spread around that of its scores
+# A window's log spread around its grade's is t: nearly always the same, but a floor can squeeze it.
+_STRETCH_SCALE, _STRETCH_TAILS = 0.02, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +34,13 @@ class Calibration:
 class Calibrator:
     """Fits the model to the scores that students would have had without support."""
 
-    def __init__(self, records: Records) -> None:
-        self.history = history = records.screenings
+    def __init__(self, records: Records, floor: Floor | None = None) -> None:
+        self._records, history = records, records.screenings
         self.window = window = group_ids(records.at_screenings("window"))
+        if floor:
+            lowered = history.score - floor.depth[window] * (history.score == floor.score)
+            history = history._replace(score=lowered)
+        self.history = history
         self.total_dose = running_sum(history.dose, history.first)
         self._gap = history.gap
         table = records.table[records.screened]
@@ -44,6 +51,8 @@ class Calibrator:
             age=("age", "median"),
             tests=("score", "size"),
         )
+        if floor:
+            self._windows = self._windows.assign(floor=floor.score, depth=floor.depth)
         self._grade = self._windows.grade.factorize()[0]
         self._windows["grade"] = self._windows.grade.astype(str)
         season = table.season.to_numpy()
@@ -58,11 +67,12 @@ class Calibrator:
         std = np.sqrt(group_means(deviation**2, self._grade[window]))
         self._std = np.where(std > 1e-3 * std.max(), std, std.max())
         grades, windows = len(std), len(self._tests)
-        # Coordinates: the variation; each grade's spread and error; each window's mean and error.
-        self._splits = np.cumsum([3, grades, grades, windows])
+        # Coordinates: the variation; each grade's spread and error; each window's mean, stretch
+        # and error.
+        self._splits = np.cumsum([3, grades, grades, windows, windows])
         slope_std, corr, var_innov = priors.VARIATION_START
         free = [np.log(slope_std), np.arctanh(corr), np.log(var_innov)]
-        self._mode = np.concatenate([free, np.repeat([-0.1, -1.0], grades), np.zeros(2 * windows)])
+        self._mode = np.concatenate([free, np.repeat([-0.1, -1.0], grades), np.zeros(3 * windows)])
         in_grade = np.bincount(self._grade, self._tests)
         # Rough posterior precisions, so that the optimiser sees a round bowl.
         self._stiffness = np.sqrt(
@@ -72,10 +82,16 @@ class Calibrator:
                     2 + in_grade / 2,
                     2 + in_grade,
                     1 + 4 * self._tests,
+                    _STRETCH_SCALE**-2 + 2 * self._tests,
                     _ERROR_PRIOR**-2 + self._tests,
                 ]
             )
         )
+
+    def forecasting_model(self, effects: Floats, effect_std: float = 0.0) -> GrowthModel:
+        """Fit the model to plan with, in which a pile at the floor stands for scores below it."""
+        floor = find_floor(self.history.score, self.window)
+        return (Calibrator(self._records, floor) if floor else self).fit(effects, effect_std).model
 
     def fit(self, effects: Floats, effect_std: float = 0.0) -> Calibration:
         """Fit, given the points a year of Tiers 2 and 3. Each fit starts from the one before."""
@@ -104,12 +120,11 @@ class Calibrator:
                 "and that they vary from one window to the next."
             )
         self._mode = result.x / self._stiffness
-        variation, spread, typical_error, shift, error = self._unpack(self._mode)
-        windows = windows.assign(
-            mean=average + shift, spread=spread[self._grade], error=error, doubt=0.0
-        )
+        variation, shift, spread, error = self._unpack(self._mode)
+        windows = windows.assign(mean=average + shift, spread=spread, error=error, doubt=0.0)
         # Grades are numbered by their first window, so the first is the one at time 0.
-        unit, obs_std = spread[0], float(np.hypot(spread[0], typical_error[0]))
+        unit, typical_error = self._std[0] * np.exp(self._mode[self._splits[:2]])
+        obs_std = float(np.hypot(unit, typical_error))
         opening = windows.iloc[0]
         slope_std, slope_corr, var_innov = variation
         model = GrowthModel(
@@ -125,18 +140,18 @@ class Calibrator:
             tier3_eff=effects[1] / unit if self.total_dose[:, 1].any() else None,
             windows=Windows(with_projections(windows.drop(columns="age"))),
         )
-        series = self._series(deviation, spread[self._grade], shift, error)
-        return Calibration(model, effects, series, spread[self._grade][self.window])
+        series = self._series(deviation, spread, shift, error)
+        return Calibration(model, effects, series, spread[self.window])
 
-    def _unpack(self, point: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-        free, log_spread, log_error, shift, error_ratio = np.split(point, self._splits)
-        typical_error = self._std * np.exp(log_error)
+    def _unpack(self, point: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return the variation, and each window's shift, spread and error in points."""
+        free, log_spread, log_error, shift, stretch, ratio = np.split(point, self._splits)
+        std = self._std[self._grade]
         return (
             np.array([np.exp(free[0]), np.tanh(free[1]), np.exp(free[2])]),
-            self._std * np.exp(log_spread),
-            typical_error,
-            self._std[self._grade] * shift,
-            typical_error[self._grade] * np.exp(error_ratio),
+            std * shift,
+            std * np.exp(log_spread[self._grade] + stretch),
+            std * np.exp(log_error[self._grade] + stretch + ratio),
         )
 
     def _series(
@@ -148,9 +163,8 @@ class Calibrator:
         return kalman.Series(self.history.first, self._gap, np.zeros(len(value)), value, noise)
 
     def _log_posterior(self, point: Floats, deviation: Floats) -> tuple[float, Floats]:
-        _, log_spread, log_error, standard_shift, error_ratio = np.split(point, self._splits)
-        variation, spread, _, shift, error = self._unpack(point)
-        spread = spread[self._grade]
+        _, log_spread, log_error, standard_shift, stretch, ratio = np.split(point, self._splits)
+        variation, shift, spread, error = self._unpack(point)
         series = self._series(deviation, spread, shift, error)
         slope_std, corr, var_innov = variation
         # The mode in these coordinates, with their Jacobian, stays off the boundaries.
@@ -168,11 +182,13 @@ class Calibrator:
         normal = (
             (log_spread, _SPREAD_PRIOR),
             (standard_shift, _MEAN_PRIOR),
-            (error_ratio, _ERROR_PRIOR),
+            (ratio, _ERROR_PRIOR),
         )
+        reach = _STRETCH_TAILS * _STRETCH_SCALE**2 + stretch**2
         log_density = (
             log_likelihood
-            - self._tests @ log_spread[self._grade]
+            - self._tests @ (log_spread[self._grade] + stretch)
+            - (_STRETCH_TAILS + 1) / 2 * np.log(reach).sum()
             + log_variation
             + np.log(jacobian).sum()
             + log_reliability.sum()
@@ -183,6 +199,7 @@ class Calibrator:
             np.bincount(self._grade, d_spread) + 2 * d_reliability - log_spread / _SPREAD_PRIOR**2,
             np.bincount(self._grade, d_error) - 2 * d_reliability,
             d_shift - standard_shift / _MEAN_PRIOR**2,
-            d_error - error_ratio / _ERROR_PRIOR**2,
+            d_spread + d_error - (_STRETCH_TAILS + 1) * stretch / reach,
+            d_error - ratio / _ERROR_PRIOR**2,
         ]
         return float(log_density), np.concatenate(gradient)

@@ -137,7 +137,10 @@ class GrowthModel:
     def series(self, history: History) -> kalman.Series:
         """Put tests and doses on the scale of proficiency, for the filter."""
         norms = self.norms(history.age, history.occasions)
-        distance = (self.scale.to_scaled(history.score) - norms.mean) / norms.spread
+        score = history.score
+        if self.windows and history.occasions:
+            score = self.windows.unfloored(score, history.occasions)
+        distance = (self.scale.to_scaled(score) - norms.mean) / norms.spread
         value, gap = distance + self.slope_mu * history.age, history.gap
         push, carry = self.pushes(history.dose, history.age - gap, norms.spread)
         noise = (norms.error / norms.spread) ** 2

@@ -1,13 +1,13 @@
 """The optional parts of equation 1: a monotone score scale, and each window's mean and error."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Floats, group_ids, group_rows
+from estimation.arrays import Floats, Ints, group_ids, group_rows
 from estimation.errors import RtiplanError
 from estimation.records import Occasions
 
@@ -61,11 +61,12 @@ class Norms(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    """Each window's mean and error. The means absorb both growth and form difficulty.
+    """Each window's mean, spread and error. The means absorb both growth and form difficulty.
 
     `table` has a row for each window: `grade`, `year`, `season`, the fields of `Norms`, `growth`
     (units a year, which carries the mean past the last window), `growth_doubt` (its SD) and
     `growth_seen` (false where the records show no growth rate, so that it is taken as zero).
+    Where scores pile up at a `floor`, `depth` is how far below it they stand on average.
     """
 
     table: pd.DataFrame
@@ -81,8 +82,7 @@ class Windows:
     def at(self, occasions: Occasions) -> Norms:
         """Interpolate between windows. A year with none borrows those of the nearest year."""
         out = np.empty((4, len(occasions.year)))
-        for rows in group_rows(group_ids(occasions.grade.codes, occasions.year)):
-            curve = self._curve(occasions.grade[rows[0]], occasions.year[rows[0]])
+        for rows, curve in self._curves(occasions):
             season, anchor = occasions.season[rows], occasions.anchor[rows]
             knots = curve.season.to_numpy()
             mean, spread, error, doubt = (
@@ -93,6 +93,24 @@ class Windows:
             doubt = np.hypot(doubt, curve.growth_doubt.iloc[-1] * (anchor - inside))
             out[:, rows] = mean, spread, error, doubt
         return Norms(*out)
+
+    @property
+    def floor(self) -> float:
+        """The score at which tests pile up; minus infinity if they do not."""
+        return float(self.table.floor.iloc[0]) if "floor" in self.table else -np.inf
+
+    def unfloored(self, score: Floats, occasions: Occasions) -> Floats:
+        """Put each score at the floor as far below it as such a score usually stands."""
+        score, floored = score.copy(), np.flatnonzero(score <= self.floor)
+        for rows, curve in self._curves(occasions.take(floored)) if len(floored) else ():
+            rows = floored[rows]
+            score[rows] -= np.interp(occasions.anchor[rows], curve.season, curve.depth)
+        return score
+
+    def _curves(self, occasions: Occasions) -> Iterator[tuple[Ints, pd.DataFrame]]:
+        """Yield the rows of each grade and year, with its windows."""
+        for rows in group_rows(group_ids(occasions.grade.codes, occasions.year)):
+            yield rows, self._curve(occasions.grade[rows[0]], occasions.year[rows[0]])
 
     def _curve(self, grade: str, year: int) -> pd.DataFrame:
         rows = self.table[self.table.grade == grade]

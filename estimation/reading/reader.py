@@ -216,7 +216,7 @@ class _Builder:
             # A retest may now stand for the student.
             table["window"], rounds = find_windows(table, first, label)
             self._note_untested(implausible)
-        check_scales(sheet, table)
+        check_scales(sheet.name, table, self.clock, "grade" not in self.absent)
         screening, scored = table.window.to_numpy() >= 0, ~(missed | implausible)
         retest = retests(table, first, rounds)
         self.entries += [

@@ -1,101 +1,107 @@
-"""Noticing a year or a school whose scores are of another test, though no column says so."""
+"""Noticing scores that are of another test, though no column says so.
 
-from typing import NoReturn
+Each rule compares two *cells*: the screenings of one window, in the district or in one school.
+"""
 
 import numpy as np
 import pandas as pd
 
-from estimation.arrays import Bools, group_ids, group_rows
-from estimation.clock import WEEK
-from estimation.reading.sheet import Sheet
+from estimation.arrays import group_ids, group_rows
+from estimation.clock import WEEK, Clock
+from estimation.errors import RecordsError
 
-_FEWEST = 25  # scores in a window, for their spread to mean anything
+_FEWEST = 25  # scores in a cell
+_SHARES = np.array([0.25, 0.5, 0.75])
 _SAME_SEASON = 6 * WEEK
-# One test's spread moves by a tenth or so from year to year, and by more between schools.
-_YEAR_RATIO, _SCHOOL_RATIO = 1.6, 4.0
-_APART = 3.0  # times the sum of two schools' SDs, at which no scores of theirs overlap
-_CHANCE = 3.0  # standard errors, each of about 1 / sqrt(count) in the log of a spread
+# The most that one test's spread differs: from a year before, a screening before, another school.
+_YEAR_RATIO, _STEP_RATIO, _SCHOOL_RATIO = 1.6, 2.2, 4.0
+_APART = 3.0  # times the sum of two cells' SDs, at which none of their scores overlap
+_CHANCE = 3.5  # standard errors of the log of a ratio
 
 
-def check_scales(sheet: Sheet, table: pd.DataFrame) -> None:
+def check_scales(name: str, table: pd.DataFrame, clock: Clock, graded: bool) -> None:
     """Refuse scores that no one scale could hold. An effect in points would mean nothing there."""
-    screened = table.window.to_numpy() >= 0
-    if screened.any():
-        _check_years(sheet, table, screened)
-        _check_schools(sheet, table, screened)
+    district = _cells(table, "window").assign(school="")
+    several = len(table.school.cat.categories) > 1
+    schools = _cells(table, "window", "school") if several else district[:0]
+    for pairs in (_odd_schools(schools), _jumps(district, graded), _jumps(schools, graded)):
+        if len(pairs):
+            grade = f"grade {pairs.grade.iloc[0]}'s " if graded else "the "
+            one, other = (_describe(pairs.iloc[0], side, clock) for side in ("", "_other"))
+            raise RecordsError(
+                f"{name}: {grade}scores are {one}, but {other}, so they seem to be on two scales. "
+                "Different tests cannot be pooled: give only the schools and screenings that share "
+                "one, or name each row's test in a `measure` column and pick one."
+            )
 
 
-def _check_years(sheet: Sheet, table: pd.DataFrame, screened: Bools) -> None:
-    """Compare each class with the one before it in that grade, season by season."""
-    if table.year.nunique() == 1:
-        return
-    windows = _spreads(table, screened, "window")
-    pairs = windows.merge(windows, on="grade", suffixes=("", "_before"))
-    pairs = pairs[pairs.year > pairs.year_before]
-    pairs = pairs[(pairs.season - pairs.season_before).abs() < _SAME_SEASON]
-    for (grade, year), own in pairs.groupby(["grade", "year"], observed=True):
-        own = own[own.year_before == own.year_before.max()]
-        now, before = (
-            screened & ((table.grade == grade) & (table.year == each)).to_numpy()
-            for each in (year, own.year_before.iloc[0])
-        )
-        # The same students a year on may really have fanned out.
-        if (_excess(own, "_before") > np.log(_YEAR_RATIO)).all() and (
-            table.student[now].isin(table.student[before]).mean() < 0.2
-        ):
-            _fail(sheet, now, "this school year", own, "_before", "the year before", "years")
+def _cells(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    """Return the middle and the robust SD of each cell that is large enough to have them."""
+    rows, score = np.flatnonzero(table.window.to_numpy() >= 0), table.score.to_numpy()
+    codes = [getattr(table[key].array, "codes", table[key].to_numpy())[rows] for key in keys]
+    groups = group_rows(group_ids(*codes)) if len(rows) else []
+    cells = [rows[group] for group in groups if len(group) >= _FEWEST]
+    picked = [np.sort(score[cell])[(_SHARES * len(cell)).astype(int)] for cell in cells]
+    lower, middle, upper = np.reshape(picked, (-1, len(_SHARES))).T
+    spread = (upper - lower) / 1.349
+    found = table.iloc[[cell[0] for cell in cells]]
+    return found[["window", "school", "grade", "year", "season", "time"]].assign(
+        middle=middle,
+        spread=spread,
+        count=np.array([len(cell) for cell in cells], dtype=int),
+        floored=middle - np.nanmin(score) < 2 * spread,
+    )[spread > 0]
 
 
-def _check_schools(sheet: Sheet, table: pd.DataFrame, screened: Bools) -> None:
-    """Compare each school with the middle one, window by window."""
-    if len(table.school.cat.categories) == 1:
-        return
-    sites = _spreads(table, screened, "window", "school").sort_values(["window", "middle"])
-    by_window = sites.groupby("window")
-    usual = sites[by_window.cumcount() == by_window.middle.transform("size") // 2]
-    pairs = sites.merge(usual, on="window", suffixes=("", "_usual"))
-    apart = (pairs.middle - pairs.middle_usual).abs() > _APART * (pairs.spread + pairs.spread_usual)
-    odd = apart | (_excess(pairs, "_usual") > np.log(_SCHOOL_RATIO))
-    odd = odd.groupby([pairs.school, pairs.grade, pairs.year], observed=True).transform("all")
-    if odd.any():
-        first = pairs[odd].iloc[0]
-        rows = screened & ((table.school == first.school) & (table.window == first.window))
-        other = f"those of {first.school_usual}"
-        _fail(sheet, rows.to_numpy(), first.school, pairs[odd], "_usual", other, "schools")
+def _odd_schools(schools: pd.DataFrame) -> pd.DataFrame:
+    """Compare each school with the middle student's. A narrow one may just be a special school."""
+    schools = schools.sort_values(["window", "middle"])
+    counts = schools.groupby("window")["count"]
+    usual = schools[2 * counts.cumsum() > counts.transform("sum")].drop_duplicates("window")
+    pairs = schools.merge(usual, on=["window", "grade"], suffixes=("", "_other"))
+    reach = _APART * (pairs.spread + pairs.spread_other) * (1 + _error(pairs))
+    apart = ((pairs.middle - pairs.middle_other).abs() > reach) & ~_squeezed(pairs)
+    wide = (pairs.spread > pairs.spread_other) & _stretched(pairs, _SCHOOL_RATIO)
+    return pairs[apart | wide]
 
 
-def _spreads(table: pd.DataFrame, screened: Bools, *keys: str) -> pd.DataFrame:
-    """Return the middle and the robust SD of each cell that is large, and clear of any floor."""
-    rows, score = np.flatnonzero(screened), table.score.to_numpy()
-    codes = (getattr(table[key].array, "codes", table[key].to_numpy())[rows] for key in keys)
-    cells = [rows[cell] for cell in group_rows(group_ids(*codes)) if len(cell) >= _FEWEST]
-    shares = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
-    picked = [np.sort(score[cell])[(shares * len(cell)).astype(int)] for cell in cells]
-    deciles = np.reshape(picked, (-1, len(shares)))
-    found = table.iloc[[cell[0] for cell in cells]][["window", "school", "grade", "year", "season"]]
-    return found.assign(
-        middle=deciles[:, 2], spread=np.ptp(deciles, axis=1) / 2.563, count=list(map(len, cells))
-    )[(np.diff(deciles) > 0).all(axis=1)]
-
-
-def _excess(pairs: pd.DataFrame, other: str) -> pd.Series:
-    """Return the log of the ratio of two spreads, less what chance could explain."""
-    error = np.sqrt(1 / pairs["count"] + 1 / pairs[f"count{other}"])
-    return np.log(pairs.spread / pairs[f"spread{other}"]).abs() - _CHANCE * error
-
-
-def _fail(
-    sheet: Sheet, rows: Bools, who: str, pairs: pd.DataFrame, suffix: str, other: str, kind: str
-) -> NoReturn:
-    pair = pairs.iloc[0]
-    own, theirs = (
-        f"about {pair[f'middle{each}']:.4g} with an SD of {pair[f'spread{each}']:.3g}"
-        for each in ("", suffix)
+def _jumps(cells: pd.DataFrame, graded: bool) -> pd.DataFrame:
+    """Compare each cell with its grade's screening before, and with the same one a year before."""
+    pairs = cells.merge(cells, on=["school", "grade"], suffixes=("", "_other"))
+    pairs = pairs[pairs.window > pairs.window_other].sort_values(["window", "window_other"])
+    pairs["school_other"], cell = pairs.school, ["window", "school"]
+    steps = pairs[(pairs.year == pairs.year_other) | (not graded)].drop_duplicates(
+        cell, keep="last"
     )
-    sheet.fail(
-        rows,
-        "score",
-        f"the scores of {who} are {own}, and {other} {theirs}, so they seem to be on another scale",
-        f"Different tests cannot be pooled. Give only the {kind} that share a test, or name each "
-        "in a `measure` column.",
+    years = pairs[((pairs.season - pairs.season_other).abs() < _SAME_SEASON) & graded]
+    years = years[years.year > years.year_other].drop_duplicates(cell, keep="last")
+    pairs = pd.concat(
+        [steps[_stretched(steps, _STEP_RATIO)], years[_stretched(years, _YEAR_RATIO)]]
     )
+    # Students who were picked, as in a pilot, also differ in spread. But they are fewer.
+    alike = (pairs["count"] / pairs.count_other).between(2 / 3, 3 / 2)
+    moved = (pairs.middle - pairs.middle_other).abs() > np.maximum(pairs.spread, pairs.spread_other)
+    return pairs[alike & moved]
+
+
+def _stretched(pairs: pd.DataFrame, ratio: float) -> pd.Series:
+    """Mark the spreads that differ by over this ratio, beyond what chance or a floor explains."""
+    excess = np.log(pairs.spread / pairs.spread_other).abs() - _CHANCE * _error(pairs)
+    return (excess > np.log(ratio)) & ~_squeezed(pairs)
+
+
+def _error(pairs: pd.DataFrame) -> pd.Series:
+    """Return the standard error of the log of the ratio of two spreads."""
+    return 1.17 * np.sqrt(1 / pairs["count"] + 1 / pairs.count_other)
+
+
+def _squeezed(pairs: pd.DataFrame) -> pd.Series:
+    """Mark the pairs whose narrower cell lies against the floor, as beginners' scores do."""
+    return pairs.floored.where(pairs.spread < pairs.spread_other, pairs.floored_other)
+
+
+def _describe(pair: pd.Series, side: str, clock: Clock) -> str:
+    middle, spread, school, time = (pair[n + side] for n in ("middle", "spread", "school", "time"))
+    place = f" in {school}" * bool(school)
+    when = clock.spell(time) if clock.origin else f"time {clock.spell(time)}"
+    return f"about {middle:.4g} (SD {spread:.3g}){place} around {when}"
