@@ -85,7 +85,7 @@ class UnrolledPolicy:
         """
         from causal.network import bayesian_network
 
-        return bayesian_network(self, model, gap, share, override)
+        return bayesian_network(self, getattr(model, "model", model), gap, share, override)
 
 
 def by_school(policy: Any) -> dict[Node, frozenset[Reads]]:

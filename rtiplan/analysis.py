@@ -32,6 +32,9 @@ class Analysis:
     year_end: Moment | None = None
     true_effect: float | None = None  # known only for a simulated district
 
+    def __repr__(self) -> str:
+        return f"{self.effect or self.no_effect_reason}\n{self.audit.verdict.summary}\n{self.plan}"
+
 
 class Fitted(NamedTuple):
     """A model to forecast with, and the effect or the reason that there is none."""

@@ -17,6 +17,7 @@ import pandas as pd
 
 import rtiplan
 from estimation.errors import RtiplanError, WrongTypeError
+from estimation.reading.files import file_size
 from rtiplan.files import Location, write_files
 
 FORMAT, VERSION = "rtiplan-fit", 2
@@ -48,6 +49,7 @@ def fit_bytes(fit: object) -> bytes:
 
 def load(path: Location) -> Any:
     """Load what `save` or `rtiplan analyze` wrote. No code in the file is ever run."""
+    file_size(Path(path))  # for its message where there is no such file
     with Path(path).open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from estimation.almond.suppositions import Suppositions, suppose
 from estimation.almond.variant import Variant
 from estimation.effect.estimate import Effect, estimate_effect
-from estimation.errors import NotEstimableError, RtiplanError
+from estimation.errors import NotEstimableError, RtiplanError, WrongTypeError
 from estimation.records import Records, check_records
 from estimation.values import interval_level
 from estimation.workers import Workers
@@ -105,7 +105,7 @@ def sensitivity(
         raise RtiplanError(f"Give at most {_MAX_CELLS:,} pairs of override and teacher_noise.")
     level = interval_level(level)
     if not (effect is None or isinstance(effect, Effect) or str(effect) == "paper"):
-        raise RtiplanError("effect is the result of estimate_effect, or 'paper'.")
+        raise WrongTypeError.of(effect, "the result of estimate_effect, or 'paper', as its effect")
     if max_tests is not None and not max_tests >= 1000:
         raise RtiplanError(f"max_tests is 1,000 or more, or None, not {max_tests}.")
     found = suppose(records, rates, noises, max_tests, workers)

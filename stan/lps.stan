@@ -80,7 +80,7 @@ data {
   array[NY] int<lower=1> leaf_y;
 
   // Responses in order of item. Kind 0 is the observed share, which stands for eta; 1 is Rasch.
-  int<lower=0, upper=5> kind;
+  int<lower=0> kind;
   int<lower=0> R, S;
   array[R] int<lower=1, upper=L> student;
   vector[R] value;

@@ -107,7 +107,7 @@ def test_the_plot_draws_each_table(result, tmp_path):
         ({"level": 95}, "between 0 and 1"),
         ({"subgroups": {"all": rp.Subgroup(0.5)}}, "already"),
         ({"subgroups": {"low": lambda students: students.slope}}, "True or False"),
-        ({"env": gymnasium.make("CartPole-v1")}, "Pass one classroom"),
+        ({"env": gymnasium.make("CartPole-v1")}, "takes one classroom"),
         ({"env": gymnasium.make("rtiplan/Classroom-v0", max_episode_steps=2)}, "ended the year"),
     ],
 )

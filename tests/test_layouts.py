@@ -177,7 +177,11 @@ def test_the_builtin_layouts_are_ones_that_a_user_could_write(name):
     text = (resources.files("estimation.reading.layouts") / f"builtin/{name}.toml").read_text(
         encoding="utf-8"
     )
-    assert user_layout(name, text).holds == builtin_layouts()[name].holds
+    layout = builtin_layouts()[name]
+    assert user_layout(name, text).holds == layout.holds
+    if name not in ("plain", "wide", "interventions", "students"):
+        # A vendor's would otherwise lose the usual columns, or capture everybody's files.
+        assert layout.extends and layout.recognise
 
 
 def test_the_public_data_loads_with_a_small_layout(shared):

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from distributed import Client, LocalCluster
+from test_cli import run
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import rtiplan as rp
@@ -159,3 +160,13 @@ def test_the_districts_command_runs_each_settings_file_and_outlives_a_bad_one(tm
     assert table["mean"].north == pytest.approx(rp.estimate_effect(rp.read_records(scores)).mean)
     assert table.error.isna().tolist() == [True, False]
     assert (out / "north/report.html").exists() and not (out / "south").exists()
+
+
+def test_the_settings_that_analyze_wrote_serve_check_and_districts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rp.GrowthModel().simulate(40, [0]).scores.assign(grade=0).to_csv("scores.csv", index=False)
+    for name in ("north", "south"):
+        run("analyze", "scores.csv", "--seats", 4, "--benchmark", "K=0", "--out", f"{name}/out")
+    assert "40 used" in run("check", "--settings", "north/out/settings.toml").output
+    run("districts", *tmp_path.glob("*/out/settings.toml"), "--out", "state", "--workers", 1)
+    assert sorted(pd.read_csv("state/districts.csv").district) == ["north", "south"]

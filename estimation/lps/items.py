@@ -1,7 +1,6 @@
 """The measurement models: how a response depends on eta and on its item's parameters.
 
-To add one, write its terms and a subclass of `Measurement`, list it in `MEASUREMENTS`, and add
-its likelihood to stan/lps.stan.
+docs/architecture.md says how to add one.
 """
 
 from collections.abc import Callable

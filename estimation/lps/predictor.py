@@ -74,6 +74,10 @@ class EffectPredictor:
     key: Floats
     covariate_model: CovariateModel = field(default_factory=CovariateModel)
 
+    def __repr__(self) -> str:
+        b0, b1 = self.b0.mean(), self.b1.mean()
+        return f"EffectPredictor(b0 {b0:.3g}, b1 {b1:.3g}, {len(self.items):,} items)"
+
     @classmethod
     def rasch(
         cls,

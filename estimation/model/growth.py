@@ -17,7 +17,7 @@ from estimation.model.measurement import Norms, ScoreScale, Windows
 from estimation.model.simulation import Placement, Simulation, simulate
 from estimation.posterior import CHANCE
 from estimation.records import History, Occasions, Records, check_records
-from estimation.values import amount, interval_level
+from estimation.values import amount, interval_level, whole_number
 
 _LIMITS = {
     "obs_std": (1e-12, math.inf, "positive"),
@@ -211,6 +211,10 @@ class GrowthModel:
         seed: int | np.random.Generator = 0,
     ) -> Simulation:
         """Test `n_students` at each of `times`, and seat them after each test by `placement`."""
+        if not isinstance(seed, np.random.Generator):
+            seed = whole_number(seed, "seed")
+        if not (placement is None or callable(placement)):
+            raise WrongTypeError.of(placement, "a placement, such as CutScore()")
         return simulate(self, n_students, np.asarray(times, dtype=float), placement, seed)
 
 

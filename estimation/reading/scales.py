@@ -44,12 +44,14 @@ def _cells(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
     picked = [np.sort(score[cell])[(_SHARES * len(cell)).astype(int)] for cell in cells]
     lower, middle, upper = np.reshape(picked, (-1, len(_SHARES))).T
     spread = (upper - lower) / 1.349
+    # A few stray scores below zero do not move the floor of a test that counts from it.
+    floor = np.nanmin(score, where=(score >= 0) | (np.mean(score < 0) > 0.01), initial=np.inf)
     found = table.iloc[[cell[0] for cell in cells]]
     return found[["window", "school", "grade", "year", "season", "time"]].assign(
         middle=middle,
         spread=spread,
         count=np.array([len(cell) for cell in cells], dtype=int),
-        floored=middle - np.nanmin(score) < 2 * spread,
+        floored=middle - floor < 2 * spread,
     )[spread > 0]
 
 

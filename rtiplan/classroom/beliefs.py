@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 from scipy.special import softmax
 
 from estimation.arrays import Floats, ends
-from estimation.errors import RtiplanError
+from estimation.errors import RtiplanError, WrongTypeError
 from estimation.model import kalman
 from estimation.model.forecast import Forecast
 from estimation.model.growth import GrowthModel, ModelSource, model_of
@@ -32,6 +32,8 @@ def beliefs(
     `forecast`, `shortfall` and `chance` are for the year's end, with no more support. `model` is
     what to believe, by default the scenario's. A vector observation gives a row a classroom.
     """
+    if not isinstance(scenario, Scenario):
+        raise WrongTypeError.of(scenario, "a Scenario, such as env.unwrapped.scenario")
     model, history = model_of(model or scenario), scenario.history(observation)
     last, series = ends(history.first), model.series(history)
     if model.treat_by_eta or scenario.sections:

@@ -101,9 +101,11 @@ def _twin(fit: Any, grade: str | int | None) -> dict[str, Any]:
 
 def _from_trial(trial: "TrialEffect", made: Scenario, given: dict[str, Any]) -> dict[str, Any]:
     """Return the fields that a trial sets, apart from those that the user has `given`."""
-    if not hasattr(trial, "converted"):
-        raise RtiplanError("trial must be a TrialEffect(lps_fit, years, points).")
-    found = trial.predictor
+    from rtiplan.rosters.trial import (
+        check_trial,
+    )  # brings in the readers, which few classrooms need
+
+    found = check_trial(trial).predictor
     if found.measurement != "rasch" or found.b2.any():
         raise RtiplanError("The classroom has Rasch logs and an effect that is linear in eta.")
     near = np.array([made.benchmark])

@@ -10,8 +10,9 @@ import pandas as pd
 
 from causal.policy import Reads
 from estimation.arrays import Floats
-from estimation.errors import RtiplanError
+from estimation.errors import RtiplanError, WrongTypeError
 from estimation.model.simulation import group_labels, long_table, numbered_ids
+from estimation.values import whole_number
 from rtiplan.classroom.env import ClassroomEnv
 from rtiplan.classroom.policies import Policy
 from rtiplan.classroom.scenario import Observation, Scenario, tiers_of
@@ -116,7 +117,7 @@ def classroom_of(env: gymnasium.Env) -> ClassroomEnv:
     """Return the classroom under an environment's wrappers."""
     classroom = getattr(env, "unwrapped", None)
     if not isinstance(classroom, ClassroomEnv):
-        raise RtiplanError("Pass one classroom, as from gymnasium.make('rtiplan/Classroom-v0').")
+        raise WrongTypeError.of(env, "one classroom, as from gymnasium.make")
     return classroom
 
 
@@ -158,7 +159,7 @@ def rollout(env: gymnasium.Env, policy: Policy, seed: int = 0) -> Rollout:
             "A wrapper has changed the action space, and rtiplan's policies give plain priorities. "
             "Leave the wrapper off, and convert the action in the act of a policy that needs that."
         )
-    observation, _ = env.reset(seed=int(seed) if isinstance(seed, np.integer) else seed)
+    observation, _ = env.reset(seed=(seed := whole_number(seed, "seed")))
     total, terminated, truncated = 0.0, False, False
     while not (terminated or truncated):
         action = _act(policy, observation, classroom)

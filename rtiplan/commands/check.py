@@ -7,6 +7,7 @@ import click
 
 import rtiplan
 from rtiplan.commands._reading import reading_options
+from rtiplan.commands._settings import settings_option
 from rtiplan.commands._shared import FOLDER
 from rtiplan.files import check_targets, csv_text, write_files
 
@@ -25,7 +26,8 @@ Examples:
     help="Folder for rows.csv (every row's fate), counts.csv, and records.csv (the tests as read).",
 )
 @click.option("--all", "show_all", is_flag=True, help="List every row that is not plainly used.")
-def command(out: Path | None, show_all: bool, **reading: Any) -> None:
+@settings_option
+def command(out: Path | None, show_all: bool, settings: Path | None, **reading: Any) -> None:
     """Show what becomes of every row, without fitting anything.
 
     SCORES are CSV or Excel files: exports from mCLASS, FastBridge, NWEA MAP, Star or i-Ready, or

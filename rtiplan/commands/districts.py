@@ -27,16 +27,15 @@ def command(settings: tuple[Path, ...], out: Path, workers: int | str | None) ->
     """Run analyze for many districts at once.
 
     Each SETTINGS file describes one district, whose output goes to a folder of the file's name
-    (or, for a settings.toml, of its folder's). A cluster's workers must see the same files.
+    (or, for a settings.toml, of the nearest folder that tells it apart).
+    A cluster's workers must see the same files.
     """
     import pandas as pd
 
     from estimation.workers import run_tasks
 
     files = [path.resolve() for path in settings]
-    names = [path.parent.name if path.name == _settings.NAME else path.stem for path in files]
-    if len({name.casefold() for name in names}) < len(names):
-        raise click.UsageError("Two settings files give the same name. Rename one of them.")
+    names = _names(files)
     tasks = [(path, out.resolve() / name) for path, name in zip(files, names, strict=True)]
     check_targets(out, [_SUMMARY], files)
     table = pd.DataFrame(run_tasks(_analyze, tasks, workers, "Districts"), columns=_COLUMNS)
@@ -45,6 +44,15 @@ def command(settings: tuple[Path, ...], out: Path, workers: int | str | None) ->
     click.echo(f"Analysed {len(table) - len(failed)} of {len(table)}. See {out / _SUMMARY}.")
     if len(failed):
         raise click.ClickException("\n".join(failed.district + ": " + failed.error))
+
+
+def _names(files: list[Path]) -> list[str]:
+    """Name a settings.toml for its folder, or for one further up if those are all `out`."""
+    for up in range(min(len(path.parents) for path in files)):
+        names = [p.parents[up].name if p.name == _settings.NAME else p.stem for p in files]
+        if all(names) and len({name.casefold() for name in names}) == len(names):
+            return names
+    raise click.UsageError("Two settings files give the same name. Rename one of them.")
 
 
 def _analyze(task: tuple[Path, Path]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
 from estimation.arrays import Floats, group_means
+from estimation.errors import WrongTypeError
 from estimation.lps.checks.placebos import check_placebos
 from estimation.lps.checks.refits import Sketch, analysed_study, sketch_refit
 from estimation.lps.identification import LpsCheck
@@ -30,6 +31,8 @@ def lps_figures(
     figure that the fit cannot give is left out.
     """
     check_lps_fit(fit)
+    if not (checks is None or isinstance(checks, Mapping)):
+        raise WrongTypeError.of(checks, "a dict of checks, as from check_lps")
     if checks is None:
         share = sketch_refit(analysed_study(fit, measurement="share"))
         checks = {"placebos": check_placebos(fit, workers)}

@@ -46,6 +46,7 @@ def chart_svg(progress: StudentProgress) -> str:
         marks=[(label, list(zip(x_of(x), y_of(y), strict=True))) for label, (x, y) in marks],
         time_ticks=zip(x_of(np.array(list(times))), times.values(), strict=True),
         score_ticks=zip(y_of(np.array(list(scores))), scores.values(), strict=True),
+        room_for_title=max(map(len, scores.values())) <= 4,
         **{"left": _LEFT, "right": _RIGHT, "top": _TOP, "bottom": _BOTTOM},
         **{"ink": INK, "grey": GREY, "tint": TINT, "alert": ALERT},
     )
@@ -91,9 +92,10 @@ def _ticks(low: float, high: float) -> dict[float, str]:
 def _month_ticks(clock: Clock, low: float, high: float) -> dict[float, str]:
     first, last = (np.datetime64(clock.spell(end), "M") for end in (low, high))
     months = np.arange(first + 1, last + 1).tolist()
-    return dict(_month_tick(clock, month) for month in months[:: 1 + len(months) // _MOST_MONTHS])
+    step, spelling = (1, "%b") if len(months) <= _MOST_MONTHS else (len(months) // 7, "%b %Y")
+    return dict(_month_tick(clock, month, spelling) for month in months[::step])
 
 
 @cache
-def _month_tick(clock: Clock, month: date) -> tuple[float, str]:
-    return clock.time_of(month), f"{month:%b}"
+def _month_tick(clock: Clock, month: date, spelling: str) -> tuple[float, str]:
+    return clock.time_of(month), month.strftime(spelling)

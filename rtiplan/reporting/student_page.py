@@ -2,12 +2,14 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from jinja2 import pass_context
 
 from estimation.clock import WEEK
+from estimation.errors import WrongTypeError
+from estimation.values import Several, several
 from estimation.workers import Workers, run_tasks
 from rtiplan.files import Location, write_files
 from rtiplan.reporting.pages import points, render_page, when
@@ -25,12 +27,15 @@ _FILTERS = {
 
 
 def write_student_pages(
-    students: Sequence[StudentProgress],
+    students: Several[StudentProgress],
     folder: Location,
     inputs: Iterable[Location] = (),
     workers: Workers = None,
 ) -> list[str]:
     """Write a page for each student, and return the files' names. No input is overwritten."""
+    students = several(students)
+    for other in (each for each in students if not isinstance(each, StudentProgress)):
+        raise WrongTypeError.of(other, "the result of student_progress")
     pages = run_tasks(render_student, students, workers, "Pages", _SECONDS_A_PAGE * len(students))
     names = [_file_name(progress.student) for progress in students]
     write_files(folder, dict(zip(names, pages, strict=True)), inputs)

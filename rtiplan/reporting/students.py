@@ -25,7 +25,7 @@ from rtiplan.rosters.cautions import OTHER_SCALE
 from rtiplan.rosters.planner import Benchmark, Moment, plan
 
 MAX_STUDENTS = 10_000
-_STEPS = 12
+_STEPS, _NEVER_SURE = 12, 1e-9
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +50,10 @@ class StudentProgress:
     clock: Clock
     measure: str | None
     model_fits: bool  # False if the scores look like another test's than the model's
+
+    def __repr__(self) -> str:
+        chance = "unknown" if self.probability is None else f"{self.probability:.2f}"
+        return f"StudentProgress({len(self.tests)} tests, chance of the benchmark {chance})"
 
     @property
     def supported(self) -> bool:
@@ -159,7 +163,11 @@ def _paths(
     steps = []
     for time in times:
         ahead = model.project(history, np.maximum(time - last, 0), seated * (time - times[0]))
-        ranges = ahead.quantile(0.1), ahead.quantile(0.9), ahead.chance_of(targets)
+        ranges = (
+            ahead.quantile(0.1),
+            ahead.quantile(0.9),
+            ahead.chance_of(targets).clip(_NEVER_SURE, 1 - _NEVER_SURE),
+        )
         steps.append(np.column_stack([np.full(len(last), time), ahead.mean(), *ranges]))
     columns = pd.Index(["time", "mean", "lower", "upper", "chance"])
     return [pd.DataFrame(values, columns=columns) for values in np.stack(steps, axis=1)]

@@ -10,6 +10,7 @@ import pandas as pd
 from estimation.arrays import Floats, Ints, group_ids
 from estimation.errors import RtiplanError, WrongTypeError
 from estimation.reading.cells import grade_label
+from estimation.reading.text import some_titles
 from estimation.values import amount, check_choice, tier_costs, whole_number
 from rtiplan.planning.problem import Purse, SeatCap
 
@@ -105,7 +106,8 @@ def _by_cell(
             pair[1] for pair, value in zip(labels, values, strict=True) if value is None
         }:
             raise RtiplanError(
-                f"{name} has no entry for {level} {', '.join(sorted(missing))}. Give one for each."
+                f"{name} has no entry for {level} {', '.join(sorted(missing))}. Give one for each. "
+                f"Its entries are for: {some_titles(setting.keys())}."
             )
         values = [check(value, name) for value in values]
     else:
@@ -120,4 +122,6 @@ def _by_cell(
 def _key(label: object, level: str) -> object:
     if isinstance(label, tuple):
         return _key(label[0], "school"), _key(label[-1], level)
-    return grade_label(str(label)) if level == "grade" else str(label).casefold()
+    if level == "grade":
+        return {"0": "K"}.get(grade := grade_label(str(label)), grade)
+    return str(label).casefold()

@@ -25,7 +25,7 @@ from rtiplan.rosters.guarantees import SAME_SCREENING, Ground
 from rtiplan.rosters.limits import Limit, Money, SeatCounts, by_grade, purse_of, seat_cap
 from rtiplan.rosters.plans import Plan
 from rtiplan.rosters.roster import roster_of
-from rtiplan.rosters.trial import TrialEffect
+from rtiplan.rosters.trial import TrialEffect, check_trial
 
 Moment = float | str | date
 Seats = int | Mapping[str, int]
@@ -77,7 +77,7 @@ def plan(
     year = Year(times, times, _monitoring(times, monitoring_weeks))
     response = Response.unseen(model, len(students))
     if trial is not None:
-        model, response, information, assumed = trial.applied(
+        model, response, information, assumed = check_trial(trial).applied(
             model, facts["student"], facts["latest_score"]
         )
         notes += assumed

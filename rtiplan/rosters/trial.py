@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from estimation.arrays import Floats
-from estimation.errors import RtiplanError
+from estimation.errors import RtiplanError, WrongTypeError
 from estimation.model.growth import GrowthModel
 from estimation.posterior import CHANCE
 from estimation.privacy import few
@@ -46,7 +46,7 @@ class TrialEffect:
 
     def __post_init__(self) -> None:
         if not hasattr(self.predictor, "predict"):
-            raise RtiplanError("A trial's effect takes the result of fit_lps, or its predictor.")
+            raise WrongTypeError.of(self.fit, "the result of fit_lps, or its predictor")
         if not (
             amount(self.years, "The trial's years") and amount(self.points, "The trial's points")
         ):
@@ -126,3 +126,10 @@ class TrialEffect:
         return float(
             (logged.eta_std**-2 - spread**-2).clip(0).sum() / max(logged.responses.sum(), 1)
         )
+
+
+def check_trial(trial: object) -> TrialEffect:
+    """Catch a fit that has not been converted."""
+    if not isinstance(trial, TrialEffect):
+        raise WrongTypeError.of(trial, "a TrialEffect(lps_fit, years, points) as its trial")
+    return trial
