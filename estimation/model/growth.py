@@ -165,7 +165,7 @@ class GrowthModel:
     def project(self, history: History, ahead: Floats, dose: float = 0.0) -> Forecast:
         """Forecast each student `ahead` years past their last row, with `dose` years of Tier 2."""
         last = ends(history.first)
-        beliefs = kalman.run_filter(self.series(history), self.dynamics)[1][last]
+        beliefs = kalman.latest_beliefs(self.series(history), self.dynamics)
         occasions = history.occasions
         if occasions:
             occasions = occasions.take(last)

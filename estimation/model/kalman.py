@@ -105,8 +105,8 @@ def _store(beliefs: Floats, row: int, belief: Belief) -> None:
 
 @njit(cache=True, error_model="numpy")
 def _sweep_forward(series: Series, dynamics: Dynamics, before: Floats, after: Floats) -> float:
-    # A belief is stored only where an array has room for it.
-    belief = _prior(dynamics)
+    # A belief is stored only where an array has room for it. `after` may have a row a student.
+    belief, place, by_student = _prior(dynamics), -1, len(after) < len(series.gap)
     deviance, determinant = 0.0, 1.0
     for row in range(len(series.gap)):
         belief = _predict(belief, series, dynamics, row)
@@ -123,7 +123,8 @@ def _sweep_forward(series: Series, dynamics: Dynamics, before: Floats, after: Fl
             deviance += math.log(determinant)
             determinant = 1.0
         if len(after):
-            _store(after, row, belief)
+            place += series.first[row] or not by_student
+            _store(after, place, belief)
     return -0.5 * (deviance + math.log(determinant))
 
 
@@ -137,6 +138,13 @@ def run_filter(series: Series, dynamics: Dynamics) -> tuple[Floats, Floats]:
     before, after = np.empty((2, len(series.gap), 5))
     _sweep_forward(series, dynamics, before, after)
     return before, after
+
+
+def latest_beliefs(series: Series, dynamics: Dynamics) -> Floats:
+    """Return the belief after each student's last row, shaped (students, 5)."""
+    after = np.empty((np.count_nonzero(series.first), 5))
+    _sweep_forward(series, dynamics, _NOWHERE, after)
+    return after
 
 
 @njit(cache=True, error_model="numpy")

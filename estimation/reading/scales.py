@@ -3,6 +3,8 @@
 Each rule compares two *cells*: the screenings of one window, in the district or in one school.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
@@ -21,10 +23,7 @@ _CHANCE = 3.5  # standard errors of the log of a ratio
 
 def check_scales(name: str, table: pd.DataFrame, clock: Clock, graded: bool) -> None:
     """Refuse scores that no one scale could hold. An effect in points would mean nothing there."""
-    district = _cells(table, "window").assign(school="")
-    several = len(table.school.cat.categories) > 1
-    schools = _cells(table, "window", "school") if several else district[:0]
-    for pairs in (_odd_schools(schools), _jumps(district, graded), _jumps(schools, graded)):
+    for pairs in _suspects(table, graded):
         if len(pairs):
             grade = f"grade {pairs.grade.iloc[0]}'s " if graded else "the "
             one, other = (_describe(pairs.iloc[0], side, clock) for side in ("", "_other"))
@@ -35,8 +34,19 @@ def check_scales(name: str, table: pd.DataFrame, clock: Clock, graded: bool) -> 
             )
 
 
-def _cells(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
-    """Return the middle and the robust SD of each cell that is large enough to have them."""
+def _suspects(table: pd.DataFrame, graded: bool) -> Iterator[pd.DataFrame]:
+    """Yield the pairs that break each rule. A school is blamed before the district is."""
+    schools = _cells(table, "window", "school") if table.school.nunique() > 1 else None
+    if schools is not None:
+        yield _odd_schools(schools)
+    if (district := _cells(table, "window")) is not None:
+        yield _jumps(district.assign(school=""), graded)
+    if schools is not None:
+        yield _jumps(schools, graded)
+
+
+def _cells(table: pd.DataFrame, *keys: str) -> pd.DataFrame | None:
+    """Return the middle and the robust SD of each large cell, unless they are all much alike."""
     rows, score = np.flatnonzero(table.window.to_numpy() >= 0), table.score.to_numpy()
     codes = [getattr(table[key].array, "codes", table[key].to_numpy())[rows] for key in keys]
     groups = group_rows(group_ids(*codes)) if len(rows) else []
@@ -44,6 +54,8 @@ def _cells(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
     picked = [np.sort(score[cell])[(_SHARES * len(cell)).astype(int)] for cell in cells]
     lower, middle, upper = np.reshape(picked, (-1, len(_SHARES))).T
     spread = (upper - lower) / 1.349
+    if not len(cells) or max(spread.max() / _YEAR_RATIO, np.ptp(middle) / _APART) <= spread.min():
+        return None  # which spares most records the joins
     # A few stray scores below zero do not move the floor of a test that counts from it.
     floor = np.nanmin(score, where=(score >= 0) | (np.mean(score < 0) > 0.01), initial=np.inf)
     found = table.iloc[[cell[0] for cell in cells]]

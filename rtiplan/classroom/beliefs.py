@@ -39,7 +39,7 @@ def beliefs(
     if model.treat_by_eta or scenario.sections:
         state, eta, eta_var = _with_eta(observation, scenario, model, history, series)
     else:
-        state = kalman.run_filter(series, model.dynamics)[1][last]
+        state = kalman.latest_beliefs(series, model.dynamics)
         eta, eta_var = np.zeros(len(state)), np.full(len(state), scenario.eta_std**2)
     end, none = scenario.schedule[-1:], np.zeros(len(state))
     ahead = kalman.advance(state, end - history.age[last], none, none[:0], model.var_innov)

@@ -72,7 +72,7 @@ class Outlook:
         series = model.series(history)
         if lift.any():
             series = lifted(series, model, history, lift[history.student])
-        beliefs = kalman.run_filter(series, model.dynamics)[1][last]
+        beliefs = kalman.latest_beliefs(series, model.dynamics)
         beliefs = kalman.advance(beliefs, self.wait, 0 * self.wait, np.empty(0), model.var_innov)
         age = history.age[last] + self.wait
         level, slope = beliefs[:, 0] - model.slope_mu * age, beliefs[:, 1] - model.slope_mu

@@ -17,7 +17,7 @@ from rtiplan.reporting.student_chart import chart_svg
 from rtiplan.reporting.students import StudentProgress
 from rtiplan.rosters.cautions import OTHER_SCALE
 
-_SECONDS_A_PAGE = 0.001
+_SECONDS_A_PAGE = 0.0015
 _FILTERS = {
     "points": pass_context(
         lambda page, value, finer=0: points(value, page["progress"].model, finer)
