@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import minimize
 
-from estimation.arrays import Floats, centred, group_ids, group_means, running_sum
+from estimation.arrays import Floats, Ints, centred, group_ids, group_means, running_sum
 from estimation.errors import ConvergenceError, RtiplanError
 from estimation.model import kalman, priors
 from estimation.model.floors import Floor, find_floor
@@ -73,25 +74,14 @@ class Calibrator:
         slope_std, corr, var_innov = priors.VARIATION_START
         free = [np.log(slope_std), np.arctanh(corr), np.log(var_innov)]
         self._mode = np.concatenate([free, np.repeat([-0.1, -1.0], grades), np.zeros(3 * windows)])
-        in_grade = np.bincount(self._grade, self._tests)
-        # Rough posterior precisions, so that the optimiser sees a round bowl.
-        self._stiffness = np.sqrt(
-            np.concatenate(
-                [
-                    np.full(3, 2 + len(window) / 50),
-                    2 + in_grade / 2,
-                    2 + in_grade,
-                    1 + 4 * self._tests,
-                    _STRETCH_SCALE**-2 + 2 * self._tests,
-                    _ERROR_PRIOR**-2 + self._tests,
-                ]
-            )
-        )
+        self._axes = _round_axes(self._grade, self._tests)
 
     def forecasting_model(self, effects: Floats, effect_std: float = 0.0) -> GrowthModel:
         """Fit the model to plan with, in which a pile at the floor stands for scores below it."""
         floor = find_floor(self.history.score, self.window)
-        return (Calibrator(self._records, floor) if floor else self).fit(effects, effect_std).model
+        calibrator = Calibrator(self._records, floor) if floor else self
+        calibrator._mode = self._mode
+        return calibrator.fit(effects, effect_std).model
 
     def fit(self, effects: Floats, effect_std: float = 0.0) -> Calibration:
         """Fit, given the points a year of Tiers 2 and 3. Each fit starts from the one before."""
@@ -102,14 +92,16 @@ class Calibrator:
         growth = windows.growth.to_numpy()[self.window]
         deviation = untreated - average[self.window] - growth * self._lateness
 
-        def objective(stretched: Floats) -> tuple[float, Floats]:
-            log_density, gradient = self._log_posterior(stretched / self._stiffness, deviation)
-            return -log_density, -gradient / self._stiffness
+        axes, transposed = self._axes, self._axes.T
+
+        def objective(step: Floats) -> tuple[float, Floats]:
+            log_density, gradient = self._log_posterior(self._mode + axes @ step, deviation)
+            return -log_density, -(transposed @ gradient)
 
         with np.errstate(all="ignore"):
             result = minimize(
                 objective,
-                self._mode * self._stiffness,
+                np.zeros(len(self._mode)),
                 jac=True,
                 method="L-BFGS-B",
                 options={"gtol": 0.01, "ftol": 1e-14, "maxiter": 1000, "maxcor": 30},
@@ -119,7 +111,7 @@ class Calibrator:
                 "The growth model did not converge. Check that the scores come from one test, "
                 "and that they vary from one window to the next."
             )
-        self._mode = result.x / self._stiffness
+        self._mode = self._mode + axes @ result.x
         variation, shift, spread, error = self._unpack(self._mode)
         windows = windows.assign(mean=average + shift, spread=spread, error=error, doubt=0.0)
         # Grades are numbered by their first window, so the first is the one at time 0.
@@ -203,3 +195,38 @@ class Calibrator:
             d_error - ratio / _ERROR_PRIOR**2,
         ]
         return float(log_density), np.concatenate(gradient)
+
+
+def _round_axes(grade: Ints, tests: Ints) -> sparse.csr_array:
+    """Return steps of about one posterior SD, along which the optimiser sees a round bowl.
+
+    A large window's scores fix its own spread and error, so a step in its grade's leaves it behind.
+    """
+    grades, windows = grade.max() + 1, np.arange(len(grade))
+    stretch_prior, ratio_prior = _STRETCH_SCALE**-2, _ERROR_PRIOR**-2
+    own_spread, own_error = tests / (tests + stretch_prior), tests / (tests + ratio_prior)
+    precision = np.concatenate(
+        [
+            np.full(3, 2 + tests.sum() / 50),
+            2 + np.bincount(grade, own_spread * stretch_prior),
+            2 + np.bincount(grade, own_error * ratio_prior),
+            1 + 4 * tests,
+            stretch_prior + 2 * tests,
+            ratio_prior + tests,
+        ]
+    )
+    spread, error = 3 + grade, 3 + grades + grade
+    stretch, ratio = (3 + 2 * grades + part * len(grade) + windows for part in (1, 2))
+    every = np.arange(len(precision))
+    rows, columns, weights = (
+        np.concatenate(parts)
+        for parts in zip(
+            (every, every, np.ones(len(every))),
+            (stretch, spread, -own_spread),
+            (ratio, spread, own_error * own_spread),
+            (ratio, error, -own_error),
+            (ratio, stretch, -own_error),
+            strict=True,
+        )
+    )
+    return sparse.csr_array((weights / np.sqrt(precision[columns]), (rows, columns)))
