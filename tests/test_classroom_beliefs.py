@@ -75,3 +75,16 @@ def test_the_wrapper_passes_the_checker_and_may_believe_another_model():
     assert observation["belief_proficiency"] == pytest.approx(observation["scores"][0] * 0.5**0.5)
     with pytest.raises(rp.RtiplanError, match="before any wrapper"):
         rp.BeliefObservation(gymnasium.wrappers.FlattenObservation(env))
+
+
+@pytest.mark.parametrize("name", ["absences", "mastery_logs"])
+def test_beliefs_do_not_depend_on_how_classrooms_are_batched(name, monkeypatch):
+    envs = rp.ClassroomVectorEnv(7, scenario=name)
+    envs.reset(seed=0)
+    envs.step(np.ones((7, 25)))
+    envs.reset(options={"reset_mask": np.arange(7) < 3})
+    observation, *_ = envs.step(np.ones((7, 25)))
+    whole = rp.beliefs(observation, envs.scenario)
+    monkeypatch.setattr("rtiplan.classroom.beliefs._BATCH", 150)
+    for key, values in rp.beliefs(observation, envs.scenario).items():
+        assert values == pytest.approx(whole[key])

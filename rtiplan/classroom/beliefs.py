@@ -22,6 +22,7 @@ from rtiplan.planning.outlook import lifted
 _STATES = ("proficiency", "slope", "proficiency_std", "covariance", "slope_std")
 _NAMES = (*_STATES, "eta", "eta_std", "forecast", "shortfall", "chance")
 _GRID = np.linspace(-6, 6, 121)  # SDs of eta
+_BATCH = 32_768  # tests at a time; more would spend longer on getting memory than on filtering
 
 
 def beliefs(
@@ -34,7 +35,22 @@ def beliefs(
     """
     if not isinstance(scenario, Scenario):
         raise WrongTypeError.of(scenario, "a Scenario, such as env.unwrapped.scenario")
-    model, history = model_of(model or scenario), scenario.history(observation)
+    model, step = model_of(model or scenario), observation["step"]
+    rooms = max(_BATCH // (scenario.n_students * (np.max(step) + 1)), 1)
+    if np.size(step) <= rooms:
+        return _believed(observation, scenario, model)
+    batches = (
+        {name: values[start : start + rooms] for name, values in observation.items()}
+        for start in range(0, len(step), rooms)
+    )
+    parts = [_believed(batch, scenario, model) for batch in batches]
+    return {name: np.concatenate([part[name] for part in parts]) for name in _NAMES}
+
+
+def _believed(
+    observation: Observation, scenario: Scenario, model: GrowthModel
+) -> dict[str, Floats]:
+    history = scenario.history(observation)
     last, series = ends(history.first), model.series(history)
     if model.treat_by_eta or scenario.sections:
         state, eta, eta_var = _with_eta(observation, scenario, model, history, series)
