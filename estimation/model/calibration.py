@@ -150,7 +150,7 @@ class Calibrator:
         self, deviation: Floats, spread: Floats, shift: Floats, error: Floats
     ) -> kalman.Series:
         value = (deviation - shift[self.window]) / spread[self.window]
-        # The floor keeps scores that never change from driving the error to nothing.
+        # The small term keeps scores that never change from driving the error to nothing.
         noise = ((error / spread) ** 2 + 1e-6)[self.window]
         return kalman.Series(self.history.first, self._gap, np.zeros(len(value)), value, noise)
 
@@ -218,15 +218,9 @@ def _round_axes(grade: Ints, tests: Ints) -> sparse.csr_array:
     spread, error = 3 + grade, 3 + grades + grade
     stretch, ratio = (3 + 2 * grades + part * len(grade) + windows for part in (1, 2))
     every = np.arange(len(precision))
-    rows, columns, weights = (
-        np.concatenate(parts)
-        for parts in zip(
-            (every, every, np.ones(len(every))),
-            (stretch, spread, -own_spread),
-            (ratio, spread, own_error * own_spread),
-            (ratio, error, -own_error),
-            (ratio, stretch, -own_error),
-            strict=True,
-        )
+    rows = np.concatenate([every, stretch, ratio, ratio, ratio])
+    columns = np.concatenate([every, spread, spread, error, stretch]).astype(np.int64)
+    weights = np.concatenate(
+        [np.ones(len(every)), -own_spread, own_error * own_spread, -own_error, -own_error]
     )
     return sparse.csr_array((weights / np.sqrt(precision[columns]), (rows, columns)))

@@ -4,6 +4,7 @@ Each rule compares two *cells*: the screenings of one window, in the district or
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -81,21 +82,26 @@ def _odd_schools(schools: pd.DataFrame) -> pd.DataFrame:
 
 def _jumps(cells: pd.DataFrame, graded: bool) -> pd.DataFrame:
     """Compare each cell with its grade's screening before, and with the same one a year before."""
-    pairs = cells.merge(cells, on=["school", "grade"], suffixes=("", "_other"))
-    pairs = pairs[pairs.window > pairs.window_other].sort_values(["window", "window_other"])
-    pairs["school_other"], cell = pairs.school, ["window", "school"]
-    steps = pairs[(pairs.year == pairs.year_other) | (not graded)].drop_duplicates(
-        cell, keep="last"
-    )
-    years = pairs[((pairs.season - pairs.season_other).abs() < _SAME_SEASON) & graded]
-    years = years[years.year > years.year_other].drop_duplicates(cell, keep="last")
-    pairs = pd.concat(
-        [steps[_stretched(steps, _STEP_RATIO)], years[_stretched(years, _YEAR_RATIO)]]
-    )
+    keys = ["school", "grade", *["year"] * graded]
+    steps = _paired(cells, cells, "window", keys, allow_exact_matches=False)
+    pairs = steps[_stretched(steps, _STEP_RATIO)]
+    if graded:
+        before = cells.assign(year=cells.year + 1)
+        years = _paired(cells, before, "season", keys, direction="nearest", tolerance=_SAME_SEASON)
+        pairs = pd.concat([pairs, years[_stretched(years, _YEAR_RATIO)]])
     # Students who were picked, as in a pilot, also differ in spread. But they are fewer.
     alike = (pairs["count"] / pairs.count_other).between(2 / 3, 3 / 2)
     moved = (pairs.middle - pairs.middle_other).abs() > np.maximum(pairs.spread, pairs.spread_other)
-    return pairs[alike & moved]
+    return pairs[alike & moved].sort_values("window")
+
+
+def _paired(
+    cells: pd.DataFrame, others: pd.DataFrame, on: str, by: list[str], **nearness: Any
+) -> pd.DataFrame:
+    """Put each cell beside the other that is nearest in `on`, where it has one."""
+    sides = (side.sort_values(on) for side in (cells, others.assign(school_other=others.school)))
+    pairs = pd.merge_asof(*sides, on=on, by=by, suffixes=("", "_other"), **nearness)
+    return pairs.dropna(subset="spread_other").astype({"floored_other": bool})
 
 
 def _stretched(pairs: pd.DataFrame, ratio: float) -> pd.Series:
