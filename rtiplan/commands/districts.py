@@ -27,8 +27,8 @@ def command(settings: tuple[Path, ...], out: Path, workers: int | str | None) ->
     """Run analyze for many districts at once.
 
     Each SETTINGS file describes one district, whose output goes to a folder of the file's name
-    (or, for a settings.toml, of the nearest folder that tells it apart).
-    A cluster's workers must see the same files.
+    (or, for a settings.toml, of the nearest folder that tells it apart). A cluster's workers must
+    see the same files.
     """
     import pandas as pd
 

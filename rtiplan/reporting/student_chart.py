@@ -91,9 +91,10 @@ def _ticks(low: float, high: float) -> dict[float, str]:
 
 def _month_ticks(clock: Clock, low: float, high: float) -> dict[float, str]:
     first, last = (np.datetime64(clock.spell(end), "M") for end in (low, high))
-    months = np.arange(first + 1, last + 1).tolist()
+    month = np.timedelta64(1, "M")
+    months = np.arange(first + month, last + month, month).tolist()
     step, spelling = (1, "%b") if len(months) <= _MOST_MONTHS else (len(months) // 7, "%b %Y")
-    return dict(_month_tick(clock, month, spelling) for month in months[::step])
+    return dict(_month_tick(clock, each, spelling) for each in months[::step])
 
 
 @cache
