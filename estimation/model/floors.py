@@ -28,7 +28,6 @@ def find_floor(score: Floats, window: Ints) -> Floor | None:
         if len(rows) - len(above) >= _FEWEST and share >= _LEAST_SHARE and len(above):
             edge, middle = ndtri([share, (1 + share) / 2])
             std = (np.median(above) - floor) / (middle - edge)
-            depth[window[rows[0]]] = std * (
-                edge + np.exp(-(edge**2) / 2) / np.sqrt(2 * np.pi) / share
-            )
+            density = np.exp(-(edge**2) / 2) / np.sqrt(2 * np.pi)
+            depth[window[rows[0]]] = std * (edge + density / share)
     return Floor(floor, depth) if depth.any() else None

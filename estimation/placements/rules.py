@@ -85,11 +85,9 @@ def with_two_cuts(fit: RuleFit, seating: Seating, score: Floats, order: Ints) ->
     tried &= (np.bincount(seating.site, seating.was_seated) > 0)[seating.site]
     split = Split(score, seating.seated, 2 * fit.pool + seating.was_seated, order[tried[order]])
     better = fit.beaten(seating, tried, split.exceptions())
-    return (
-        fit.where(better, RuleFit.of(split, Rule.TWO_CUTS, fit.pool, score))
-        if better.any()
-        else fit
-    )
+    if not better.any():
+        return fit
+    return fit.where(better, RuleFit.of(split, Rule.TWO_CUTS, fit.pool, score))
 
 
 def with_lags(fit: RuleFit, seating: Seating, prescribed: Floats) -> tuple[RuleFit, Floats]:

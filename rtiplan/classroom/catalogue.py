@@ -101,9 +101,8 @@ def _twin(fit: Any, grade: str | int | None) -> dict[str, Any]:
 
 def _from_trial(trial: "TrialEffect", made: Scenario, given: dict[str, Any]) -> dict[str, Any]:
     """Return the fields that a trial sets, apart from those that the user has `given`."""
-    from rtiplan.rosters.trial import (
-        check_trial,
-    )  # brings in the readers, which few classrooms need
+    # Imported here because it brings in the readers, which few classrooms need.
+    from rtiplan.rosters.trial import check_trial
 
     found = check_trial(trial).predictor
     if found.measurement != "rasch" or found.b2.any():
