@@ -47,6 +47,16 @@ class Dag:
         """Return `nodes` with all their ancestors."""
         return _closure(self.parents, nodes)
 
+    def ancestors_within(self, nodes: Mask, within: Mask) -> Mask:
+        """Return `nodes` with their ancestors along paths that stay `within` a set."""
+        return _closure(self.parents, nodes, ~within) & within | nodes
+
+    def parents_of(self, nodes: Mask) -> Mask:
+        return _neighbours_of(self.parents, nodes)
+
+    def children_of(self, nodes: Mask) -> Mask:
+        return _neighbours_of(self.children, nodes)
+
     def descendants(self, nodes: Mask, known: Mask = 0) -> Mask:
         """Return `nodes` with all their descendants, added to those `known` of other nodes."""
         return _closure(self.children, nodes, known)

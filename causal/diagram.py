@@ -113,6 +113,10 @@ class Diagram:
             raise GraphError(f"{self.spell(both)} cannot be both exposure and outcome.")
         return causes, effects
 
+    def position(self, node: Node) -> int:
+        """Return a node's place in the order of entry, which is also its bit in a mask."""
+        return self._index[node]
+
     def ordered(self, nodes: Iterable[Node]) -> list[Node]:
         """Sort nodes as they entered the graph."""
         return sorted(nodes, key=self._index.__getitem__)

@@ -1,14 +1,16 @@
 """The verdict on a policy or a graph: the backdoor, the overlap, and the routes that remain."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, overload
 
 from rtiplan.causal.adjustment import check_adjustment, find_adjustment, optimal_adjustment
 from rtiplan.causal.diagram import GraphError, Node, Nodes, spell
+from rtiplan.causal.formula import Formula
 from rtiplan.causal.front_door import front_door
 from rtiplan.causal.graph import CausalGraph
+from rtiplan.causal.id_algorithm import EffectAnswer, Hedge, identify_effect
 from rtiplan.causal.instruments import instruments
 from rtiplan.causal.policy import by_school, unroll
 from rtiplan.causal.reads import Reads
@@ -40,6 +42,7 @@ _OVERLAP = {
 # What can put students in order, and so have a cut.
 _RANKED = {Reads.SCORE, Reads.EARLIER_SCORE, Reads.HISTORY, Reads.RATING}
 _STEPS_SHOWN = 6
+_FORMULA_SHOWN = 2000  # characters
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Verdict:
 
     `backdoor` is the sequential criterion's answer, `overlap` says where a comparison exists, and
     `routes` says of each way to an estimate that remains what it gives and what it assumes.
+    From `assess`, `effect` is the ID algorithm's answer, with its `formula` or its `hedge`.
     """
 
     identified: bool
@@ -57,6 +61,17 @@ class Verdict:
     backdoor: Identification | None = None
     overlap: Overlap = Overlap.NONE
     routes: Mapping[str, str] = field(default_factory=dict)
+    effect: EffectAnswer | None = None
+
+    @property
+    def formula(self) -> Formula | None:
+        """The effect in terms of the observed nodes, where `assess` finds it identified."""
+        return None if self.effect is None else self.effect.formula
+
+    @property
+    def hedge(self) -> Hedge | None:
+        """The proof that no formula exists, where `assess` finds none."""
+        return None if self.effect is None else self.effect.hedge
 
     @property
     def open_path(self) -> tuple[Node, ...]:
@@ -68,6 +83,10 @@ class Verdict:
 
     def __str__(self) -> str:
         lines = [f"{self.summary} {self.explanation}"]
+        if self.formula:
+            formula = str(self.formula)
+            cut_short = len(formula) > _FORMULA_SHOWN
+            lines += ["", f"Formula: {formula[:_FORMULA_SHOWN]}" + " ... (cut short)" * cut_short]
         if (backdoor := self.backdoor) is not None:
             lines += ["", f"Backdoor: {'closed' if backdoor else 'open'}. {backdoor.reason}"]
             if backdoor and self.graph:
@@ -111,7 +130,11 @@ def identify(
     of these by school. That gives the `Verdict` on its graph over `tests` tests.
     """
     if isinstance(graph, CausalGraph):
-        return identify_plan(graph, actions, outcomes, policy_inputs)
+        plan = identify_plan(graph, actions, outcomes, policy_inputs)
+        if plan or policy_inputs or not identify_effect(graph, plan.actions, outcomes):
+            return plan
+        other_way = " The effect is identified in another way: `assess` gives the formula."
+        return replace(plan, reason=plan.reason + other_way)
     if not (actions is None and outcomes is None and policy_inputs is None):
         raise GraphError(f"Actions and outcomes need a CausalGraph, not a {type(graph).__name__}.")
     return policy_verdict(graph, tests)
@@ -205,7 +228,7 @@ def _open_routes(schools: dict[Node, frozenset[Reads]]) -> dict[str, str]:
 def assess(
     graph: CausalGraph, exposures: Nodes | None = None, outcomes: Nodes | None = None
 ) -> Verdict:
-    """Try every criterion on a graph: sequential and single adjustment, front door, instruments."""
+    """Decide by the ID algorithm whether an effect is identified, and list the ways to it."""
     backdoor = identify_plan(graph, exposures, outcomes)
     outcomes = graph.known(graph.outcomes if outcomes is None else outcomes)
     question = graph, backdoor.actions, outcomes
@@ -218,7 +241,9 @@ def assess(
             routes["optimal adjustment"] = best.reason
     if mediation := front_door(*question):
         routes["front door" if mediation.nodes else "no effect"] = mediation.reason
-    identified = bool(backdoor or routes)
+    effect = identify_effect(*question)
+    if effect and not routes:
+        routes["formula"] = "Estimate each term of the formula, and put them together."
     single = len(backdoor.actions) == len(outcomes) == 1
     if single and not found and (instrumental := instruments(*question)):
         listed = [
@@ -230,12 +255,12 @@ def assess(
             "for those whom it moves."
         )
     summary = f"The effect of {spell(backdoor.actions)} on {spell(outcomes)} is "
-    if identified:
+    if effect:
         summary += "identified."
         explanation = "That holds if the graph is right and there is overlap."
     else:
-        summary += "not identified by adjustment or by the front door."
-        explanation = "The rest of the do-calculus is not tried."
+        summary += "not identified."
+        explanation = effect.reason
         routes["mechanism"] = "Model how the unrecorded causes act on the exposure."
         routes["bounds"] = "A limit on the strength of the open path gives a range of effects."
     if alone := [node for node, edges in graph.dag.degree if not edges]:
@@ -248,4 +273,5 @@ def assess(
         explanation += (
             f" The set marked as adjusted is {'valid' if marked else 'invalid'}. {marked}"
         )
-    return Verdict(identified, summary, explanation, graph, backdoor, Overlap.UNKNOWN, routes)
+    overlap = Overlap.UNKNOWN
+    return Verdict(bool(effect), summary, explanation, graph, backdoor, overlap, routes, effect)

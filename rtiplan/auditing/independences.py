@@ -2,15 +2,15 @@
 
 import numpy as np
 import pandas as pd
-from pgmpy.ci_tests import GCM
 
+from rtiplan.auditing.covariance_measure import FEWEST_ROWS, covariance_measure, with_verdicts
 from rtiplan.causal.diagram import spell
 from rtiplan.causal.graph import CausalGraph
 from rtiplan.causal.independence import check_separation
 from rtiplan.causal.policy import unroll
 from rtiplan.causal.reads import Reads
 from rtiplan.checks import Check
-from rtiplan.estimation.arrays import Bools, Floats, Ints, centred
+from rtiplan.estimation.arrays import Bools, Floats, Ints
 from rtiplan.estimation.placements.rules import Rule, RuleFit
 from rtiplan.estimation.placements.seating import Seating
 
@@ -25,7 +25,7 @@ _WORDS = {
 }
 _NAME = "Implied independences"
 _COLUMNS = ["left", "right", "given", "placements", "z", "p_value"]
-_FEWEST, _MOST, _BINS = 30, 200_000, 8
+_MOST, _BINS = 200_000, 8
 
 
 def check_independences(
@@ -33,8 +33,8 @@ def check_independences(
 ) -> Check:
     """Test each implication about a placement, pooled over schools and windows.
 
-    The test is Shah and Peters's (2020) generalised covariance measure. It compares what the rule
-    leaves unexplained of a placement with what the rule's inputs leave of the other variable.
+    The test compares what the rule leaves unexplained of a placement with what the rule's inputs
+    leave of the other variable.
     """
     values = {
         "dose 3": fit.exception * np.where(seating.seated, 1.0, -1.0),
@@ -53,15 +53,12 @@ def check_independences(
     for left, right, given in implications:
         controls = [node for node in given if node in values]
         rows = seating.decided & (fit.rule != Rule.KEPT) & ~np.isnan(values[left] + values[right])
-        if rows.sum() >= _FEWEST and check_separation(graph, left, right, given):
+        if rows.sum() >= FEWEST_ROWS and check_separation(graph, left, right, given):
             columns = [values[node] for node in (left, right, *controls)]
             distance = fit.basis - fit.cut if given else None
             words = _WORDS[left], _WORDS[right], spell(_WORDS[node] for node in controls)
-            results.append(
-                (*words, rows.sum(), *_covariance_measure(columns, distance, fit.pool, rows))
-            )
-    table = pd.DataFrame(results, columns=_COLUMNS)
-    table["holds"] = table.p_value * len(table) > 0.05  # Bonferroni's correction
+            results.append((*words, rows.sum(), *_test(columns, distance, fit.pool, rows)))
+    table = with_verdicts(pd.DataFrame(results, columns=_COLUMNS))
     if table.empty:
         return Check(_NAME, "skip", table, "The records are too few to test any implication.")
     summary = "The records contradict none of the independences that the rules imply."
@@ -72,7 +69,7 @@ def check_independences(
     return Check.of(_NAME, not failed, table, summary)
 
 
-def _covariance_measure(
+def _test(
     columns: list[Floats], distance: Floats | None, pool: Ints, among: Bools
 ) -> tuple[float, float]:
     """Return z and p for the first two columns, given the rest and the distance from the cut."""
@@ -85,11 +82,6 @@ def _covariance_measure(
             if side.any():
                 edges = np.quantile(distance[rows][side], np.arange(1, _BINS + 1) / _BINS)
                 others += [side & (distance[rows] <= edge) for edge in edges]
-    others = [np.nan_to_num(column.astype(float)) for column in others]
-    others = [centred(column, pool[rows]) for column in others]
-    if not (np.ptp(left) and np.ptp(others[0])):
-        return 0.0, 1.0  # the rule leaves nothing to explain
-    data = pd.DataFrame(np.column_stack([left, *others])).rename(columns=str)
-    test = GCM(data)
-    test("0", "1", list(data.columns[2:]), significance_level=0.05)
-    return float(test.statistic_), float(test.p_value_)
+    others_known = np.nan_to_num(np.column_stack(others))
+    found = covariance_measure(left[:, None], others_known[:, :1], others_known[:, 1:], pool[rows])
+    return found.z, found.p_value

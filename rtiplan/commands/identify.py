@@ -6,16 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rtiplan.commands._shared import INPUT, show
 from rtiplan.files import write_files
 
 if TYPE_CHECKING:
     from rtiplan.causal.verdict import Verdict
+    from rtiplan.checks import Check
 
 _EXAMPLES = """\b
 Examples:
   rtiplan identify override --save override.png
   rtiplan identify score,rating,lottery --tests 5
   rtiplan identify model.dag --exposure Tutoring --outcome Reading
+  rtiplan identify model.dag --data students.csv --cluster school
 """
 _PICTURES, _TEXTS = (".png", ".svg", ".pdf"), (".dag", ".txt")
 
@@ -30,6 +33,10 @@ _PICTURES, _TEXTS = (".png", ".svg", ".pdf"), (".dag", ".txt")
     type=click.Path(dir_okay=False, path_type=Path),
     help="Save the graph as a picture (.png, .svg, .pdf) or as dagitty's text (.dag, .txt).",
 )
+@click.option(
+    "--data", type=INPUT, help="Test the graph on this table, with a column for each observed node."
+)
+@click.option("--cluster", metavar="COLUMN", help="Its rows that share this value belong together.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(
     subject: str,
@@ -37,6 +44,8 @@ def command(
     exposure: tuple[str, ...],
     outcome: tuple[str, ...],
     save: Path | None,
+    data: Path | None,
+    cluster: str | None,
     as_json: bool,
 ) -> None:
     """Say whether the effect of a tier policy, or one in your own graph, is identified.
@@ -62,6 +71,9 @@ def command(
         raise click.UsageError("--tests is for a policy, not a file.")
     if not is_file and (exposure or outcome):
         raise click.UsageError("--exposure and --outcome are for a file, not a policy.")
+    if cluster and not data:
+        raise click.UsageError("--cluster names a column of --data.")
+    tested = None
     try:
         if is_file:
             graph = CausalGraph.from_dagitty(read_text(file, megabytes=10))
@@ -73,11 +85,21 @@ def command(
         else:
             policy = name.split(",") if "," in name else name
             verdict = identify(policy, tests=3 if tests is None else tests)
+        if data:
+            from rtiplan.auditing.local_tests import local_tests
+
+            assert verdict.graph
+            tested = local_tests(verdict.graph, data, cluster)
         if save:
-            write_files(save.parent, {save.name: _rendered(verdict, save)}, [file])
+            write_files(save.parent, {save.name: _rendered(verdict, save)}, [file, data or file])
     except GraphError as error:
         raise click.ClickException(f"{subject}: " * is_file + str(error)) from None
-    click.echo(json.dumps(_plain(verdict), indent=2) if as_json else verdict)
+    click.echo(json.dumps(_plain(verdict, tested), indent=2) if as_json else verdict)
+    if tested and not as_json:
+        show(tested.summary)
+        if len(tested.table):
+            table = tested.table.sort_values("p_value")
+            click.echo("\n" + table.to_string(index=False, float_format="{:.3g}".format))
 
 
 def _rendered(verdict: "Verdict", target: Path) -> str | bytes:
@@ -89,10 +111,10 @@ def _rendered(verdict: "Verdict", target: Path) -> str | bytes:
     return picture(verdict.graph.draw(verdict.open_path), target.suffix[1:].lower())
 
 
-def _plain(verdict: "Verdict") -> dict[str, Any]:
+def _plain(verdict: "Verdict", tested: "Check | None") -> dict[str, Any]:
     graph, backdoor = verdict.graph, verdict.backdoor
     assert graph and backdoor is not None
-    witness = backdoor.witness
+    witness, hedge = backdoor.witness, verdict.hedge
     steps = zip(backdoor.actions, backdoor.covariates, strict=False)
     return {
         "identified": verdict.identified,
@@ -108,4 +130,12 @@ def _plain(verdict: "Verdict") -> dict[str, Any]:
         },
         "overlap": verdict.overlap,
         "routes": verdict.routes,
+        "formula": verdict.formula and str(verdict.formula),
+        "hedge": hedge and {part: graph.ordered(nodes) for part, nodes in vars(hedge).items()},
+        "local_tests": tested
+        and {
+            "status": tested.status,
+            "summary": tested.summary,
+            "tests": tested.table.replace(float("nan"), None).to_dict("records"),
+        },
     }

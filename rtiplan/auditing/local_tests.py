@@ -1,0 +1,171 @@
+"""Testing any graph's implied independences on a user's table."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import combinations, islice
+
+import numpy as np
+import pandas as pd
+
+from rtiplan.auditing.covariance_measure import FEWEST_ROWS, covariance_measure, with_verdicts
+from rtiplan.causal.diagram import Node, spell
+from rtiplan.causal.graph import CausalGraph, checked
+from rtiplan.causal.independence import Independence, implied_independences
+from rtiplan.checks import Check
+from rtiplan.estimation.arrays import Bools, Floats, Ints, group_ids
+from rtiplan.estimation.errors import RecordsError, RtiplanError
+from rtiplan.estimation.reading.cells import is_no_score
+from rtiplan.estimation.reading.files import Source
+from rtiplan.estimation.reading.tables import read_table
+from rtiplan.estimation.threads import one_blas_thread
+from rtiplan.estimation.values import fold
+
+MAX_TESTS = 5000
+_NAME = "Local tests"
+_COLUMNS = ["left", "right", "given", "rows", "correlation", "z", "p_value"]
+_FEW_VALUES = 7  # a number with no more is given as a category
+_MOST_CATEGORIES = 8  # of a tested variable; the rarer ones count as one more
+_MOST_TERMS = 300
+_ROWS_A_TERM = 5
+
+
+@one_blas_thread
+def local_tests(graph: CausalGraph, table: Source, cluster: str | None = None) -> Check:
+    """Test on `table` each independence that the graph implies among its observed nodes.
+
+    `table` is a DataFrame, a CSV file or a workbook, with a column for each of those nodes.
+    `cluster` names a column whose rows belong together, such as one student's or one school's.
+    """
+    implied = list(islice(implied_independences(checked(graph)), MAX_TESTS + 1))
+    if len(implied) > MAX_TESTS:
+        raise RtiplanError(f"The graph implies over {MAX_TESTS:,} independences. Test it in parts.")
+    nodes = graph.ordered({node for each in implied for node in (*each[:2], *each.given)})
+    columns = _read(table, [*map(str, nodes), *filter(None, [cluster])])
+    variables = {node: _Variable(columns[str(node)]) for node in nodes}
+    clusters = _Variable(columns[cluster], is_label=True) if cluster else None
+    tests = pd.DataFrame([_test(each, variables, clusters) for each in implied], columns=_COLUMNS)
+    tests = with_verdicts(tests.astype(dict.fromkeys(_COLUMNS[-3:], float)))
+    if not implied:
+        return Check(_NAME, "skip", tests, "The graph implies nothing that a table could refute.")
+    tested, failed = tests.p_value.count(), tests[~tests.holds].sort_values("p_value")
+    summary = f"The table contradicts {len(failed) or 'none'} of {tested} implied independences."
+    if len(failed):
+        summary += f" The plainest is that {implied[failed.index[0]]}."
+    if tested < len(tests):
+        summary += (
+            f" Another {len(tests) - tested} could not be tested, for too few complete rows or a "
+            "column that never varies."
+        )
+    if (incomplete := len(columns) - tests.rows.min()) > 0:
+        summary += f" A test leaves out rows with an empty cell: up to {incomplete:,} of them."
+    return Check(_NAME, "warn" if len(failed) else "pass" if tested else "skip", tests, summary)
+
+
+def _read(table: Source, names: list[str]) -> pd.DataFrame:
+    """Return these columns, which may be spelt in any case. Those that hold numbers are numbers."""
+    if isinstance(table, pd.DataFrame):
+        table = table.rename(columns=str)
+        table = table[names] if set(names) <= set(table) else table
+    try:
+        texts = read_table(table, "data", text=names)
+    except RecordsError as error:
+        if "there is no column" in str(error):
+            error.add_note("Mark a node that was not measured as latent.")
+        raise
+    numbers = [name for name in names if _is_mostly_numbers(texts[name])]
+    words = [name for name in names if name not in numbers]
+    return read_table(table, "data", text=words, numbers=numbers) if numbers else texts
+
+
+def _is_mostly_numbers(cells: pd.Series) -> bool:
+    """A slip among many numbers is then an error. A few values, as of grades from K, are labels."""
+    values = [text for text in cells.dropna().unique() if not is_no_score(text)]
+    numeric = sum(text.lstrip("+-\u2212.,")[:1].isdigit() and text[-1].isdigit() for text in values)
+    return numeric == len(values) or numeric > max(15, 0.9 * len(values))
+
+
+class _Variable:
+    """One column, in the forms that a test needs."""
+
+    def __init__(self, column: pd.Series, is_label: bool = False) -> None:
+        self.is_number = column.dtype.kind == "f" and not is_label
+        if column.dtype.kind != "f":
+            spellings = column.dropna().unique()
+            column = column.map({text: fold(text) for text in spellings if not is_no_score(text)})
+        self.codes, values = column.factorize(sort=True)
+        self.known: Bools = self.codes >= 0
+        self.is_category = not self.is_number or len(values) <= _FEW_VALUES
+        self.numbers = (
+            ((column - column.mean()) / column.std()).to_numpy() if self.is_number else None
+        )
+
+    def tested(self, rows: Bools) -> Floats:
+        """Return the number itself, or indicators of the commonest categories."""
+        if self.numbers is not None:
+            return self.numbers[rows, None]
+        return _indicators(self.codes[rows], _MOST_CATEGORIES)
+
+    def linear(self, rows: Bools) -> Floats:
+        return _indicators(self.codes[rows]) if self.is_category else self.tested(rows)
+
+    @cached_property
+    def bends(self) -> Floats:
+        """The rest of a cubic spline's basis, with more knots for more rows."""
+        assert self.numbers is not None
+        known = self.numbers[self.known]
+        count = int(np.clip(len(known) ** 0.25, 2, 12))
+        knots = np.unique(np.quantile(known, np.arange(1, count) / count))
+        value = self.numbers[:, None]
+        return np.column_stack([value**2, value**3, np.maximum(value - knots, 0) ** 3])
+
+
+def _indicators(codes: Ints, most: int = _MOST_TERMS + 1) -> Floats:
+    counts = np.bincount(codes)
+    commonest = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts) - 1, most)]
+    return (codes[:, None] == commonest).astype(float)
+
+
+def _test(
+    implied: Independence, variables: dict[Node, _Variable], clusters: _Variable | None
+) -> tuple:
+    left, right, *given = used = [variables[node] for node in (*implied[:2], *implied.given)]
+    rows = np.all([each.known for each in (*used, clusters or left)], axis=0)
+    row = *implied[:2], spell(implied.given, len(given) + 1), int(rows.sum())
+    enough = rows.sum() >= FEWEST_ROWS and all(np.ptp(each.codes[rows]) for each in (left, right))
+    if not enough or (adjustment := _adjustment(given, rows)) is None:
+        return *row, np.nan, np.nan, np.nan
+    cluster = clusters.codes[rows] if clusters else None
+    return *row, *covariance_measure(left.tested(rows), right.tested(rows), *adjustment, cluster)
+
+
+def _adjustment(given: Sequence[_Variable], rows: Bools) -> tuple[Floats, Ints] | None:
+    """Return the controls and the cells: the richest regression on `given` that the rows allow.
+
+    A straight line would leave any bend that two variables share, and refute a graph that is true.
+    """
+    size, others = int(rows.sum()), [each for each in given if not each.is_category]
+    categories = [each for each in given if each.is_category]
+    cell = np.zeros(size, dtype=np.int64)
+    # Categories are crossed while their cells hold enough rows, and otherwise only added.
+    for place, each in enumerate(sorted(categories, key=lambda each: -each.codes.max())):
+        crossed = group_ids(cell, each.codes[rows])
+        if place and crossed.max() >= size / _ROWS_A_TERM:
+            others.append(each)
+        else:
+            cell = crossed
+    terms = [np.empty((size, 0)), *(each.linear(rows) for each in others)]
+    room = min((size - cell.max() - 1) // _ROWS_A_TERM, _MOST_TERMS)
+    if (room := room - sum(term.shape[1] for term in terms)) < 0:
+        return None
+    for each in others:
+        if not each.is_category and each.bends.shape[1] <= room:
+            terms.append(each.bends[rows])
+            room -= each.bends.shape[1]
+    for one, other in combinations(given, 2):
+        width = np.prod([each.codes.max() if each.is_category else 1 for each in (one, other)])
+        if (one in others or other in others) and width <= room:
+            terms.append(
+                (one.linear(rows)[..., None] * other.linear(rows)[:, None]).reshape(size, -1)
+            )
+            room -= width
+    return np.column_stack(terms), cell

@@ -1,0 +1,102 @@
+"""A graph's implied independences, tested on a table."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from command_line import run
+from scipy import stats
+
+import rtiplan as rp
+from rtiplan.auditing.covariance_measure import covariance_measure
+
+FORK = rp.CausalGraph([("Z", "X"), ("Z", "Y")])
+CHAIN = "dag { Skill [latent] X [exposure] Y [outcome] Skill -> {Z Y} Z -> X -> Y W -> Y }"
+
+
+def test_the_measure_is_pgmpys():
+    from pgmpy.ci_tests import GCM
+
+    z, *noise = np.random.default_rng(0).normal(size=(3, 5000))
+    x = z + noise[0] * z  # unequal variances, so that the sandwich is the larger
+    y = z + (noise[1] + 0.04 * noise[0]) * z
+    theirs = GCM(pd.DataFrame({"X": x, "Y": y, "Z": z}))
+    theirs("X", "Y", ["Z"], significance_level=0.05)
+    ours = covariance_measure(x[:, None], y[:, None], z[:, None], np.zeros(5000, dtype=int))
+    assert (ours.z, ours.correlation) == pytest.approx(
+        (theirs.statistic_, theirs.effect_size_), rel=0.002
+    )
+
+
+def bent(rng, size):
+    z = rng.normal(size=size)
+    return z, z**2 + rng.normal(size=size), np.abs(z) + rng.standard_t(4, size) / 2
+
+
+def categories(rng, size):
+    z = rng.integers(3, size=size)
+    x, y = (np.minimum(rng.integers(4, size=size), z + 1) for _ in "xy")
+    return tuple(np.array(list("abcd"))[codes] for codes in (z, x, y))
+
+
+def rare(rng, size):
+    return rng.normal(size=size), rng.random(size) < 0.04, rng.random(size) < 0.04
+
+
+@pytest.mark.parametrize("world", [bent, categories, rare])
+def test_a_true_graph_is_seldom_refuted(world):
+    rng = np.random.default_rng(0)
+    tables = (pd.DataFrame(dict(zip("ZXY", world(rng, 300), strict=True))) for _ in range(40))
+    refuted = sum(not rp.local_tests(FORK, table).passed for table in tables)
+    assert refuted <= stats.binom.isf(0.005, 40, 0.05)
+
+
+def test_two_categories_give_nearly_pearsons_chi_square():
+    rng = np.random.default_rng(1)
+    x = rng.integers(3, size=4000)
+    y = np.where(rng.random(4000) < 0.04, x, rng.integers(4, size=4000))
+    table = pd.DataFrame({"X": x, "Y": y}).map("abcd".__getitem__)
+    row = rp.local_tests(rp.CausalGraph([], nodes=["X", "Y"]), table).table.iloc[0]
+    assert row.z**2 == pytest.approx(stats.chi2_contingency(pd.crosstab(x, y)).statistic, rel=0.06)
+
+
+def test_repeated_rows_add_no_evidence_once_they_are_clustered():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 3)), columns=list("ZXY"))
+    table["Y"] += 0.1 * table.X
+    once, repeated = rp.local_tests(FORK, table).table.z[0], pd.concat([table.reset_index()] * 9)
+    assert rp.local_tests(FORK, repeated).table.z[0] > 2.5 * once
+    assert rp.local_tests(FORK, repeated, "index").table.z[0] == pytest.approx(once, rel=0.15)
+
+
+@pytest.fixture(scope="module")
+def school():
+    """The graph lacks W -> X."""
+    skill, w, *noise = np.random.default_rng(0).normal(size=(5, 1000))
+    z = skill + noise[0]
+    x = z + w / 2 + noise[1] < -1
+    table = pd.DataFrame({"Z": z, "X": np.where(x, "Yes", "No"), "Y": skill + x + w + noise[2]})
+    return table.assign(W=pd.Series(w).mask(np.arange(1000) < 7)).round(3)
+
+
+def test_the_missing_edge_is_named_from_a_file_as_people_save_it(school, write):
+    check = rp.local_tests(rp.CausalGraph.from_dagitty(CHAIN), school)
+    assert check.table[~check.table.holds][["left", "right"]].values.tolist() == [["X", "W"]]
+    assert "X is independent of W" in check.summary and "up to 7" in check.summary
+    typed = school.assign(X=school.X.where(school.index % 2 == 0, school.X.str.upper()))
+    text = typed.rename(columns=str.lower).to_csv(sep=";", decimal=",", na_rep="N/A", index=False)
+    command = "identify", write(CHAIN, "model.dag"), "--data", write(text, "table.csv", "utf-16")
+    assert "contradicts 1 of 2" in run(*command).output
+    result = json.loads(run(*command, "--json").output)
+    assert [row["z"] for row in result["local_tests"]["tests"]] == pytest.approx(check.table.z)
+    assert result["formula"].startswith("P(Y | do(X))") and result["hedge"] is None
+
+
+def test_what_cannot_be_tested_is_said(school):
+    assert rp.local_tests(rp.CausalGraph([("X", "Y")]), school).status == "skip"
+    for table in (school.head(20), school.assign(Y=0.1)):
+        assert rp.local_tests(FORK, table).status == "skip"
+    with pytest.raises(rp.RecordsError, match="no column 'Z'"):
+        rp.local_tests(FORK, school.drop(columns="Z"))
+    with pytest.raises(rp.RecordsError, match="l2"):
+        rp.local_tests(FORK, school.assign(Z=["l2", *school.Z[1:]]))
