@@ -2,6 +2,7 @@
 
 from .analysis import Analysis as Analysis
 from .analysis import analyze as analyze
+from .auditing.local_tests import local_tests as local_tests
 from .auditing.tables import Audit as Audit
 from .auditing.tables import audit as audit
 from .causal.adjustment import adjustment_sets as adjustment_sets
@@ -14,6 +15,7 @@ from .causal.answers import Witness as Witness
 from .causal.diagram import GraphError as GraphError
 from .causal.front_door import front_door as front_door
 from .causal.graph import CausalGraph as CausalGraph
+from .causal.id_algorithm import identify_effect as identify_effect
 from .causal.independence import check_separation as check_separation
 from .causal.independence import implied_independences as implied_independences
 from .causal.instruments import check_instrument as check_instrument

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
+from rtiplan.auditing.independences import check_independences
 from rtiplan.auditing.verdict import RULES, audit_verdict, reads_of
 from rtiplan.causal.verdict import Verdict
 from rtiplan.checks import Check
@@ -100,8 +101,6 @@ def audit(records: Records) -> Audit:
 
 
 def _independences(cuts: Cuts) -> Check:
-    from rtiplan.auditing.independences import check_independences  # pgmpy is slow to import
-
     fit = cuts.recorded_fit
     return check_independences(cuts.seating, fit, reads_of(cuts, fit), cuts.recorded)
 
