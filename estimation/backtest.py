@@ -131,7 +131,7 @@ def _effects(records: Records, model: ModelSource | None) -> TreatmentEffect:
 
 
 def _only(records: Records, rows: Bools) -> Records:
-    return replace(records, table=records.table[rows])
+    return replace(records, table=records.table[rows], others=None)
 
 
 def _sample(records: Records, rng: np.random.Generator) -> Records:

@@ -98,11 +98,11 @@ class Calendar:
 
     def autumn(self, year: int) -> float:
         """Return the time of a school year's first screening."""
-        return self.clock.whole_days(self.clock.year_start(year) + self.seasons.autumn)
+        return float(self.clock.whole_days(self.clock.year_start(year) + self.seasons.autumn))
 
     def spring(self, year: int) -> float:
         """Return the time of the screening that a school year's benchmark is for."""
-        return self.clock.whole_days(self.clock.year_start(year) + self.seasons.spring)
+        return float(self.clock.whole_days(self.clock.year_start(year) + self.seasons.spring))
 
     @cached_property
     def year_to_plan(self) -> int:
@@ -134,6 +134,14 @@ class Calendar:
         for _ in range(years.max()):
             steps.append([self.next_grade.get(label or "") for label in steps[-1]])
         return np.array(steps, dtype=object)[years, grade.codes]
+
+    def grades_in_other_years(self, grade: pd.Categorical, years: Ints) -> np.ndarray:
+        """Return `grades_after`, for years that may also count back."""
+        earlier = {after: before for before, after in self.next_grade.items()}
+        found = self.grades_after(grade, np.maximum(years, 0))
+        for back in range(-years.min(initial=0)):
+            found[years < -back] = [earlier.get(label) for label in found[years < -back]]
+        return found
 
     def summers(self, end: float) -> list[tuple[float, float]]:
         """Return the start and end of each summer between now and a time to come.

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from datetime import date, timedelta
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from rtiplan.estimation.arrays import Floats, Ints
 from rtiplan.estimation.errors import RtiplanError
+
+Times = TypeVar("Times", float, Floats)
 
 DAYS_PER_YEAR = 365.25
 WEEK = 7 / DAYS_PER_YEAR
@@ -47,15 +50,21 @@ class Clock:
         """Return a time as the user would give it: the inverse of `time_of`."""
         return self.spell(time) if self.origin else time
 
+    def start_of(self, other: "Clock") -> float:
+        """Return the time at which another clock starts."""
+        if bool(self.origin) != bool(other.origin):
+            raise RtiplanError("Some of the scores have dates, and some do not. Give all dates.")
+        return self.time_of(other.origin) if other.origin else 0.0
+
     def year_start(self, year: int) -> float:
         """Return the time at which a school year starts. With dates, 2024 is 2024-25."""
         if self.origin is None:
             return float(year)
         return self.time_of(date(year, self.year_start_month, 1))
 
-    def whole_days(self, time: float) -> float:
-        """Round a time to its day, where there are dates."""
-        return round(time * DAYS_PER_YEAR) / DAYS_PER_YEAR if self.origin else time
+    def whole_days(self, time: Times) -> Times:
+        """Round a time, or an array of them, to its day, where there are dates."""
+        return np.rint(time * DAYS_PER_YEAR) / DAYS_PER_YEAR if self.origin else time
 
     def school_years(self, time: Floats) -> Ints:
         """Return each time's school year by the calendar alone."""

@@ -1,5 +1,6 @@
 """A school's records, checked and in canonical order."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
@@ -14,6 +15,7 @@ from rtiplan.estimation.arrays import (
     Bools,
     Floats,
     Ints,
+    ends,
     group_means,
     group_rows,
     latest,
@@ -23,10 +25,12 @@ from rtiplan.estimation.arrays import (
 )
 from rtiplan.estimation.calendar import NO_GRADE, Calendar
 from rtiplan.estimation.clock import Clock
-from rtiplan.estimation.errors import WrongTypeError
+from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.measure import Measure, find_bounds
+from rtiplan.estimation.values import fold
 
 T = TypeVar("T")
+_SAME_DAY = 1e-6  # years: what rounding may put between two times
 
 
 class Occasions(NamedTuple):
@@ -93,6 +97,27 @@ class Horizon(NamedTuple):
     declared: Measure = Measure()
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class OtherTests:
+    """The tests of other measures, each in its own points.
+
+    `table` is ordered by student and time. It has the `student`'s number in the records' table,
+    the `measure`, `time`, `score`, `grade`, `year` and `season`. `score_ranges` has each measure's
+    declared bounds.
+    """
+
+    table: pd.DataFrame
+    score_ranges: dict[str, Measure]
+
+    def __repr__(self) -> str:
+        counts = self.table.measure.value_counts(sort=False)
+        return f"OtherTests({', '.join(f'{n:,} of {name}' for name, n in counts.items())})"
+
+    @property
+    def measures(self) -> list[str]:
+        return list(self.table.measure.cat.categories)
+
+
 class Input(NamedTuple):
     """A file or table that the records were read from."""
 
@@ -114,7 +139,10 @@ class Records:
     `score_range` has the lowest and the highest score that the measure can report, as its layout
     declares them. An end that is not declared is infinite, and no score lies beyond either.
     `spells` has those of the interventions file: the `student`'s number in `table`, the times of
-    the `start` and `end` (infinite if it goes on), the `tier`, and any `programme`.
+    the `start` and `end` (infinite if it goes on), the `tier`, the dose in a year of it
+    (`intensity`), and any `programme`.
+    `others` has the tests of the measures that `also` names, and `unused_measures` counts the
+    scores of the files' further ones. `names` has those of the students that any file names.
     """
 
     table: pd.DataFrame
@@ -128,6 +156,9 @@ class Records:
     newly_placed: Ints | None = None  # each student's tier of support begun since the last test
     score_range: tuple[float, float] = (-np.inf, np.inf)
     spells: pd.DataFrame | None = None
+    others: OtherTests | None = None
+    unused_measures: dict[str, int] = field(default_factory=dict)
+    names: pd.Series = field(default_factory=lambda: pd.Series(dtype=object))
 
     def __len__(self) -> int:
         return len(self.table)
@@ -151,6 +182,11 @@ class Records:
         return self.column(name)[self.screened]
 
     @property
+    def last_rows(self) -> pd.DataFrame:
+        """Each student's last row of the table."""
+        return self.table[ends(self.history.first)]
+
+    @property
     def paths(self) -> list[Path]:
         """The files that were read, which no output may replace."""
         return [source.path for source in self.inputs if source.path]
@@ -161,7 +197,7 @@ class Records:
 
     @property
     def latest_test(self) -> tuple[float, int]:
-        """The time and the school year of the latest score."""
+        """The time and the school year of the latest score, of any measure."""
         return self.calendar.now, self.calendar.year
 
     @cached_property
@@ -169,15 +205,44 @@ class Records:
         """Mark the tests that stand for their student in a screening window."""
         return self.column("window") >= 0
 
+    @property
+    def linked(self) -> Bools:
+        """Mark the scores of a former screener, which stand in the table in this one's points."""
+        return self.column("linked") if "linked" in self.table else np.zeros(len(self), dtype=bool)
+
+    def other_measure(self, name: str) -> str:
+        """Return the full name of one of the other measures, from some or all of its words."""
+        known = self.others.measures if self.others else []
+        words = [set(re.findall(r"[^\W_]+", fold(str(each)))) for each in (name, *known)]
+        for meets in (set.__eq__, set.issubset):
+            found = [
+                each for each, own in zip(known, words[1:], strict=True) if meets(words[0], own)
+            ]
+            if len(found) == 1 and words[0]:
+                return found[0]
+        raise RtiplanError(
+            f"{name!r} does not name one of the records' other measures, which are: "
+            f"{', '.join(known) or 'none'}. Read it with --also (also in Python)."
+        )
+
     @cached_property
     def bounds(self) -> dict[str, Measure]:
         """The test's floor and ceiling in each grade that has a screening."""
-        score, window, grade = (self.at_screenings(name) for name in ("score", "window", "grade"))
+        own = self.screened & ~self.linked
+        score, window, grade = (self.column(name)[own] for name in ("score", "window", "grade"))
         labels, declared = self.table.grade.cat.categories, Measure(*self.score_range)
         return {
             str(labels[grade[rows[0]]]): find_bounds(score[rows], window[rows], declared)
             for rows in group_rows(grade)
         }
+
+    def rows_before(self, student: Ints, time: Floats) -> Ints:
+        """Return each student's latest row at or before a time, or else their first."""
+        own, own_time = self.column("student"), self.column("time")
+        stretch = max(np.abs(own_time).max(), np.abs(time).max(initial=0)) * 2 + 1
+        line = own * stretch + own_time
+        rows = np.searchsorted(line, student * stretch + time + _SAME_DAY, "right") - 1
+        return np.maximum(rows, np.searchsorted(own, student))
 
     def horizon(self, last: pd.DataFrame, time: float) -> Horizon:
         """Return how a time to come stands to these rows of the table, one for each student."""

@@ -1,14 +1,11 @@
 """The main job: from records to a verdict, an effect and a plan."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from rtiplan.auditing.tables import Audit, audit
-from rtiplan.estimation.effect.estimate import Effect, estimate_effect
-from rtiplan.estimation.errors import NotEstimableError
-from rtiplan.estimation.growth.calibration import calibrate
+from rtiplan.estimation.effect.estimate import Effect
+from rtiplan.estimation.fitting import fit_records
 from rtiplan.estimation.growth.model import GrowthModel
-from rtiplan.estimation.growth.treatment import TreatmentEffect
 from rtiplan.estimation.records import Records, check_records
 from rtiplan.estimation.threads import one_blas_thread
 from rtiplan.rosters.planner import Benchmark, Seats, plan
@@ -34,24 +31,6 @@ class Analysis:
 
     def __repr__(self) -> str:
         return f"{self.effect or self.no_effect_reason}\n{self.audit.verdict.summary}\n{self.plan}"
-
-
-class Fitted(NamedTuple):
-    """A model to forecast with, and the effect or the reason that there is none."""
-
-    model: GrowthModel
-    effect: Effect | None
-    reason: str | None
-
-
-@one_blas_thread
-def fit_records(records: Records, seed: int = 0) -> Fitted:
-    """Estimate the effect or, failing that, fit growth alone."""
-    try:
-        effect = estimate_effect(records, seed)
-    except NotEstimableError as error:
-        return Fitted(calibrate(records, TreatmentEffect.none()), None, str(error))
-    return Fitted(effect.model, effect, None)
 
 
 def schedule_to(records: Records, year_end: Moment | None) -> tuple[float, Moment] | None:

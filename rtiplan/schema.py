@@ -52,13 +52,15 @@ FITS = {
         ".growth.model:GrowthModel",
         "obs_mean obs_std obs_rel slope_mu slope_std slope_corr var_innov treat_eff treat_std "
         "tier3_eff scale windows treat_by_level treat_by_eta group_std tier3_std tier3_corr "
-        "retained treat_period treat_shape shape_variance retained_std verdict programmes",
+        "retained treat_period treat_shape shape_variance retained_std verdict programmes "
+        "others",
     ),
     "Effect": Kind(
         ".effect.result:Effect",
         f"{_POSTERIOR} model route students_seated sham levels breakdowns "
         "systematic_std measure checks=_checks",
     ),
+    "Skills": Kind(".skills:Skills", "fits joint"),
     "GrowthFit": Kind(".almond.result:GrowthFit", f"{_POSTERIOR} windows cuts notes"),
     "LpsFit": Kind(".lps.results:LpsFit", _TRIAL_FIT),
     "MeasurementFit": Kind(".lps.results:MeasurementFit", _TRIAL_FIT),
@@ -75,6 +77,11 @@ KINDS = FITS | {
     "EffectVerdict": Kind(".growth.treatment:EffectVerdict", "signs effects"),
     "ProgrammeEffects": Kind(
         ".growth.programmes:ProgrammeEffects", "names by_seat by_dose variance unproven"
+    ),
+    "JointModel": Kind(
+        ".growth.joint:JointModel",
+        "measures skill_of norms initial_correlation innovation_correlation drift sitting",
+        {"norms": "measure grade year season students floor ceiling mean spread offset error"},
     ),
     "Windows": Kind(
         ".growth.windows:Windows",

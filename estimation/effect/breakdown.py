@@ -7,7 +7,11 @@ import pandas as pd
 
 from rtiplan.estimation.arrays import Floats
 from rtiplan.estimation.clock import SCHOOL_YEAR
+from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.posterior import Z_95, summarise
+from rtiplan.estimation.privacy import SMALLEST_CELL
+
+_SPELLINGS = {"program": "programme"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,3 +79,16 @@ class Breakdown:
             }
             tables.append(pd.DataFrame(columns, pairs))
         return pd.concat(tables).rename_axis(["first", "second"])
+
+
+def breakdown_named(breakdowns: dict[str, Breakdown], grouping: str) -> Breakdown:
+    """Look up a breakdown, in any letter case."""
+    known = {name.casefold(): each for name, each in reversed(breakdowns.items())}
+    name = str(grouping).strip().casefold()
+    if found := breakdowns.get(grouping) or known.get(_SPELLINGS.get(name, name)):
+        return found
+    raise RtiplanError(
+        f"The effect is known by {', '.join(breakdowns)}, and not by {grouping!r}. "
+        "Programmes need a `programme` column in the interventions file. A subgroup needs two "
+        f"groups, each with {SMALLEST_CELL} seated students."
+    )

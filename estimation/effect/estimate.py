@@ -1,9 +1,11 @@
 """The default estimate of the effect. docs/effect.md states the method."""
 
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 import numpy as np
+import pandas as pd
 from scipy.special import gammaincinv, ndtri
 
 from rtiplan.estimation.arrays import Floats, shuffled_shares
@@ -17,10 +19,11 @@ from rtiplan.estimation.effect.fading import draw_fading
 from rtiplan.estimation.effect.forecasting import forecasting_model
 from rtiplan.estimation.effect.groups import break_down
 from rtiplan.estimation.effect.instrument import find_instrument
+from rtiplan.estimation.effect.other_outcome import OutcomeEffect, other_outcome
 from rtiplan.estimation.effect.outcomes import Outcome
 from rtiplan.estimation.effect.periods import find_periods
 from rtiplan.estimation.effect.regression import WEAK_INSTRUMENT
-from rtiplan.estimation.effect.result import Effect, Levels, Sham, unfair
+from rtiplan.estimation.effect.result import Effect, Estimate, Levels, Sham, unfair
 from rtiplan.estimation.effect.screenings import Screenings
 from rtiplan.estimation.effect.validity import check_design
 from rtiplan.estimation.errors import NotEstimableError
@@ -55,10 +58,21 @@ class Drawn(NamedTuple):
     draws: dict[str, Floats]
 
 
+@overload
+def estimate_effect(records: Records, seed: int = 0) -> Effect: ...
+@overload
+def estimate_effect(records: Records, seed: int = 0, *, outcome: str) -> OutcomeEffect: ...
 @one_blas_thread
-def estimate_effect(records: Records, seed: int = 0) -> Effect:
-    """Estimate the effect of Tier 2, or raise `NotEstimableError` and say what data would."""
+def estimate_effect(
+    records: Records, seed: int = 0, *, outcome: str | None = None
+) -> Effect | OutcomeEffect:
+    """Estimate the effect of Tier 2, or raise `NotEstimableError` and say what data would.
+
+    It is on the screener, unless `outcome` names another of the records' measures.
+    """
     records, seed = check_records(records), whole_number(seed, "seed")
+    if outcome is not None:
+        return _effect_on(records, records.other_measure(outcome), seed)
     equation, draws = draw_effects(records, seed)
     levels, sham = _levels(equation), _placebo(equation)
     checks = check_design(equation, find_cuts(records), sham)
@@ -79,6 +93,7 @@ def estimate_effect(records: Records, seed: int = 0) -> Effect:
     is_fair = not unfair(checks), not unfair(checks) and tier3_is_fair
     del equation  # it is large, and the growth model needs the room
     model = forecasting_model(records, draws, levels, breakdowns.get("programme"), is_fair)
+    model = model.with_other_measures(records)
     draws["treat_eff"] = draws["effect"] / model.obs_slope
     return result({name: values.reshape(CHAINS, -1) for name, values in draws.items()}, model)
 
@@ -87,20 +102,55 @@ def estimate_effect(records: Records, seed: int = 0) -> Effect:
 def draw_effects(records: Records, seed: int = 0) -> Drawn:
     """Estimate the effects alone, which is all that a simulation study needs."""
     equation, rng = _choose_equation(records), np.random.default_rng(seed)
-    fit, dose = equation.fit, equation.periods.dose
-    effects = _draw(fit.mean, equation.covariance, fit.freedom(equation.periods.student), rng)
+    effects = _draw(equation, rng)
     del equation.regression  # its columns are large, and all that they give is now at hand
     retained, effects = draw_fading(equation, effects, rng)
+    return Drawn(equation, _averages(equation, effects) | {"retained": retained})
+
+
+def _averages(equation: Equation, effects: Floats) -> dict[str, Floats]:
+    """Return draws of the effects on the seated, at the cut, by level and in any Tier 3."""
+    dose = equation.periods.dose
     seated = equation.contrast(dose[:, 0])
     draws = {
         "effect": effects @ seated,
         "at_cut": effects @ equation.contrast(equation.at_cut),
         "by_level": effects[:, BY_LEVEL] * seated[SEATED],
-        "retained": retained,
     }
     if dose[:, 1].any():
         draws["tier3"] = effects @ equation.contrast(dose[:, 1], tier3=True)
-    return Drawn(equation, draws)
+    return draws
+
+
+def _effect_on(records: Records, measure: str, seed: int) -> OutcomeEffect:
+    """Make the screener's own comparison, with another test's scores as the outcome."""
+    on_screener = _choose_equation(records)
+    outcome, std, attrition = other_outcome(records, on_screener.periods, measure)
+    equation = Equation(outcome, on_screener.route)
+    if not _is_informative(equation):
+        raise NotEstimableError(
+            f"Too few students sat {measure} after a placement. Add more years."
+        )
+    draws = _averages(equation, _draw(equation, np.random.default_rng(seed)))
+    points = std / equation.unit
+    breakdowns = {
+        name: replace(found, draws=found.draws * points, facts=_scaled(found.facts, points))
+        for name, found in break_down(records, equation, draws, seed).items()
+    }
+    checks = check_design(on_screener, find_cuts(records), _placebo(on_screener))
+    return OutcomeEffect(
+        draws["effect"] * points,
+        Estimate(draws["at_cut"] * points),
+        measure,
+        std,
+        len(np.unique(outcome.periods.student[outcome.periods.dose[:, 0] > 0])),
+        breakdowns,
+        tuple(check.summary for check in unfair(checks)) + attrition,
+    )
+
+
+def _scaled(facts: pd.DataFrame, factor: float) -> pd.DataFrame:
+    return facts.assign(**(facts.filter(["own_mean", "own_std"]) * factor))
 
 
 def _count_seated(records: Records) -> int:
@@ -168,9 +218,10 @@ def _is_informative(equation: Equation) -> bool:
     )
 
 
-def _draw(mean: Floats, covariance: Floats, freedom: float, rng: np.random.Generator) -> Floats:
+def _draw(equation: Equation, rng: np.random.Generator) -> Floats:
     """Draw from a multivariate t. Strata and mirrored pairs keep the seed's influence small."""
-    pairs = CHAINS * _DRAWS // 2
+    mean, covariance, pairs = equation.fit.mean, equation.covariance, CHAINS * _DRAWS // 2
+    freedom = equation.fit.freedom(equation.periods.student)
     normal = ndtri(np.column_stack([shuffled_shares(pairs, rng) for _ in mean]))
     chi_square = 2 * gammaincinv(freedom / 2, shuffled_shares(pairs, rng))
     # The small term lets an effect that is fixed at zero through Cholesky's factorisation.

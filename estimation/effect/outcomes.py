@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rtiplan.estimation.arrays import Floats, previous
+from rtiplan.estimation.arrays import Floats, Ints, ends, previous
 from rtiplan.estimation.effect.periods import Periods
 from rtiplan.estimation.effect.screenings import discounted
 
@@ -105,3 +105,19 @@ class FollowUp(Outcome):
     @cached_property
     def _factors(self) -> list[Floats]:
         return [np.exp(-self.tests.gap / years) * ~self.tests.first for years in (FAR, FAR / 4)]
+
+
+class OtherOutcome(Outcome):
+    """The score on another test, such as the state's, that follows a period's start in its year.
+
+    `score` is in the screener's points. The test's day lies a `share` of the way from the screening
+    `before` it to the next, and what stands at the screenings is interpolated to that day.
+    """
+
+    def __init__(self, periods: Periods, score: Floats, before: Ints, share: Floats) -> None:
+        super().__init__(periods)
+        self.score, self._before, self._share = score, before, share
+
+    def _total(self, values: Floats) -> Floats:
+        after = self._before + ~ends(self.tests.first)[self._before]
+        return (1 - self._share) * values[self._before] + self._share * values[after]

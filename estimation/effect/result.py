@@ -9,14 +9,11 @@ import pandas as pd
 from rtiplan.checks import Check
 from rtiplan.estimation.arrays import Floats
 from rtiplan.estimation.clock import SCHOOL_YEAR, WEEK
-from rtiplan.estimation.effect.breakdown import Breakdown
+from rtiplan.estimation.effect.breakdown import Breakdown, breakdown_named
 from rtiplan.estimation.effect.equation import Route
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.model import GrowthModel
 from rtiplan.estimation.posterior import Z_95, Posterior, summarise
-from rtiplan.estimation.privacy import SMALLEST_CELL
-
-_SPELLINGS = {"program": "programme"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -173,15 +170,7 @@ class Effect(Posterior):
     def breakdown(self, grouping: str) -> Breakdown:
         """Return the draws and facts behind `by`."""
         self._require("by")
-        known = {name.casefold(): each for name, each in reversed(self.breakdowns.items())}
-        name = str(grouping).strip().casefold()
-        if found := self.breakdowns.get(grouping) or known.get(_SPELLINGS.get(name, name)):
-            return found
-        raise RtiplanError(
-            f"The effect is known by {', '.join(self.breakdowns)}, and not by {grouping!r}. "
-            "Programmes need a `programme` column in the interventions file. A subgroup needs two "
-            f"groups, each with {SMALLEST_CELL} seated students."
-        )
+        return breakdown_named(self.breakdowns, grouping)
 
     def _estimate(self, name: str) -> Estimate:
         if name not in self.draws:

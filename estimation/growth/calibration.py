@@ -24,6 +24,7 @@ _MEAN_PRIOR = 3.0  # SD of a window's mean around its plain average, in score SD
 _SPREAD_PRIOR = 1.0  # SD of a grade's log spread around that of its scores
 # A window's log spread around its grade's is t: nearly always the same, but a floor can squeeze it.
 _STRETCH_SCALE, _STRETCH_TAILS = 0.02, 3
+_MOSTLY = 0.9  # the share of a window's scores that makes it a former screener's
 
 
 def calibrate(records: Records, effect: TreatmentEffect) -> GrowthModel:
@@ -64,11 +65,13 @@ class WindowPosterior:
         score, censored = censor(history.score, floor[window], ceiling[window])
         self._grade = windows.grade.factorize()[0]
         self._std = _grade_stds(score, window, self._grade)
+        linked = group_means(records.linked[records.screened], window) > _MOSTLY
+        self._linked = linked & (np.bincount(self._grade, ~linked) > 0)[self._grade]
 
         untreated = score - effect.accumulated(history)
         average = group_means(untreated, window)
         self._windows = windows.assign(mean=average, floor=floor, ceiling=ceiling)
-        self._trends = mean_growth(self._windows, self._std[self._grade])
+        self._trends = self._growth(self._windows)
         lateness = centred(table.season.to_numpy(), window)
         growth = self._trends.growth.to_numpy()[window]
         self._deviation = untreated - average[window] - growth * lateness
@@ -115,19 +118,31 @@ class WindowPosterior:
         windows["mean"] += shift
         # Scores at a bound flatten the plain averages.
         censored = self._space.censored.any()
-        trends = mean_growth(windows, self._std[self._grade]) if censored else self._trends
-        windows = pd.concat([windows, trends], axis=1).assign(yearly_growth=yearly_growth(windows))
+        trends = self._growth(windows) if censored else self._trends
+        yearly = yearly_growth(windows[~self._linked])
+        windows = pd.concat([windows, trends], axis=1).assign(yearly_growth=yearly)
         # Grades are numbered by their first window, so the first is the one at time 0.
         unit, typical_error = self._std[0] * np.exp(point[self._splits[:2]])
         obs_std, opening = float(np.hypot(unit, typical_error)), windows.iloc[0]
+        table = windows.drop(columns="age")
+        projected = with_projections(table[~self._linked], self._spring)
+        if self._linked.any():
+            projected = pd.concat([table[self._linked], projected], ignore_index=True)
         return GrowthModel(
             obs_mean=opening["mean"] - opening.growth * opening.age,
             obs_std=obs_std,
             obs_rel=float(np.clip((unit / obs_std) ** 2, 1e-9, 1 - 1e-9)),
             **dynamics._replace(slope_mu=opening.growth / unit)._asdict(),
             treat_eff=0.0,
-            windows=Windows(with_projections(windows.drop(columns="age"), self._spring)),
+            windows=Windows(projected),
         )
+
+    def _growth(self, windows: pd.DataFrame) -> pd.DataFrame:
+        """Return `mean_growth`. A former screener's means say nothing of this one's growth."""
+        own = ~self._linked
+        trends = mean_growth(windows[own], self._std[self._grade][own])
+        by_grade = trends.groupby(self._grade[own]).first()
+        return trends if own.all() else by_grade.loc[self._grade].set_axis(windows.index)
 
     def _unpack(self, point: Floats) -> _Parameters:
         free, log_spread, log_error, shift, stretch, ratio = np.split(point, self._splits)

@@ -1,23 +1,29 @@
 """Almond's variable-slopes model in the paper's parameters, as users state it and fits give it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
-from rtiplan.estimation.arrays import Floats, ends
+from rtiplan.estimation.arrays import Bools, Floats
 from rtiplan.estimation.errors import RtiplanError, WrongTypeError
+from rtiplan.estimation.growth.all_measures import AllMeasures
 from rtiplan.estimation.growth.dynamics import Dynamics
+from rtiplan.estimation.growth.forecast import Forecast
+from rtiplan.estimation.growth.joint import JointModel
+from rtiplan.estimation.growth.joint_fit import fit_joint
 from rtiplan.estimation.growth.observation import Observation
 from rtiplan.estimation.growth.outlook import IndividualEffect, Outlook
 from rtiplan.estimation.growth.process import GrowthProcess
 from rtiplan.estimation.growth.programmes import Offer, ProgrammeEffects
 from rtiplan.estimation.growth.scale import ScoreScale
 from rtiplan.estimation.growth.simulation import Placement, Simulation, simulate
+from rtiplan.estimation.growth.timeline import Skill, Timeline
 from rtiplan.estimation.growth.treatment import (
     USUAL_PERIOD,
     EffectCurve,
@@ -28,11 +34,21 @@ from rtiplan.estimation.growth.treatment import (
 from rtiplan.estimation.growth.windows import Windows
 from rtiplan.estimation.programmes import programmes_on_offer
 from rtiplan.estimation.records import Records, check_records
-from rtiplan.estimation.statespace import kalman
+from rtiplan.estimation.statespace import kalman, sparse
 from rtiplan.estimation.statespace.belief import Belief
+from rtiplan.estimation.statespace.kalman import StateSpace
+from rtiplan.estimation.statespace.sparse import SparseStateSpace
 from rtiplan.estimation.values import amount, interval_level, whole_number
 
-_NOT_NUMBERS = ("scale", "windows", "treat_shape", "shape_variance", "verdict", "programmes")
+_NOT_NUMBERS = [
+    "scale",
+    "windows",
+    "treat_shape",
+    "shape_variance",
+    "verdict",
+    "programmes",
+    "others",
+]
 _LIMITS = {
     "obs_std": (1e-12, math.inf, "positive"),
     "obs_rel": (1e-9, 1 - 1e-9, "between 0 and 1, and neither"),
@@ -74,6 +90,9 @@ class GrowthModel:
     the effect's variance; the departures of Tier 2's `programmes` from its average; and its
     `verdict` on each tier, which is 1 if it is shown to help, -1 if to harm, and otherwise 0.
     Without one, or for an effect that has been changed since, the 95% intervals decide.
+
+    `others` is the model of the records' other measures. Where it lacks one, or a grade or season
+    of one, they are fitted from the records at hand.
     """
 
     obs_mean: float = 0.0
@@ -100,6 +119,7 @@ class GrowthModel:
     retained_std: float = 0.0
     verdict: EffectVerdict | None = field(default=None, repr=False)
     programmes: ProgrammeEffects | None = field(default=None, repr=False)
+    others: JointModel | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not (self.treat_shape is None or isinstance(self.treat_shape, EffectCurve)):
@@ -197,22 +217,46 @@ class GrowthModel:
             return None
         return self.programmes.offer(programmes_on_offer(records, students))
 
+    def joint_model(self, records: Records) -> JointModel:
+        """Return `others` if it covers the records' other measures, or else fit them."""
+        if self.others and self.others.covers(records):
+            return self.others
+        return fit_joint([Skill.alone(self.process, records)])
+
+    def with_other_measures(self, records: Records) -> "GrowthModel":
+        """Return the model with `others` for these records, if they have other measures."""
+        return replace(self, others=self.joint_model(records)) if records.others else self
+
+    def _joint_space(self, records: Records) -> tuple[SparseStateSpace, Bools]:
+        """Return the model of every measure's tests, and mark the rows of the records' table."""
+        timeline = Timeline([Skill.alone(self.process, records)])
+        return self.joint_model(records).state_space(timeline), timeline.source == 0
+
     def log_likelihood(self, records: Records) -> float:
         """Return the log density of the scaled scores given the doses, states integrated out."""
         history = check_records(records).history
-        space = self.process.state_space(history)
+        space: StateSpace | SparseStateSpace
+        if records.others:
+            space, rows = self._joint_space(records)
+            log_density, exact = sparse.log_likelihood(space), _exact(space)[rows]
+        else:
+            space = self.process.state_space(history)
+            log_density, exact = kalman.log_likelihood(space), _exact(space)
         spread = self.process.observation.norms(history.age, history.occasions).spread
-        exact = ~np.isnan(space.value) & (space.censored == 0)
-        return kalman.log_likelihood(space) - np.log(spread[exact]).sum()
+        return log_density - np.log(spread[exact]).sum()
 
     def filter(self, records: Records) -> pd.DataFrame:
         """Return the belief about each student at each test, from the tests up to it."""
-        space = self.process.state_space(check_records(records).history)
+        if check_records(records).others:
+            return self._as_table(records, sparse.filtered(*self._joint_space(records)))
+        space = self.process.state_space(records.history)
         return self._as_table(records, kalman.run_filter(space).updated)
 
     def smooth(self, records: Records) -> pd.DataFrame:
         """Return the belief about each student at each test, from all of their tests."""
-        space = self.process.state_space(check_records(records).history)
+        if check_records(records).others:
+            return self._as_table(records, sparse.smoothed(*self._joint_space(records)))
+        space = self.process.state_space(records.history)
         return self._as_table(records, kalman.run_smoother(space).beliefs)
 
     def _as_table(self, records: Records, beliefs: Belief) -> pd.DataFrame:
@@ -220,31 +264,59 @@ class GrowthModel:
         return records.table[["student", "time"]].assign(**moments)
 
     def forecast(
-        self, records: Records, time: float | str | date, dose: float = 0.0, level: float = 0.8
+        self,
+        records: Records,
+        time: float | str | date,
+        dose: float = 0.0,
+        level: float = 0.8,
+        measure: str | None = None,
     ) -> pd.DataFrame:
         """Forecast each student's error-free score at `time`, after `dose` more years of Tier 2.
 
         The columns are `student`, `mean`, and `lower` and `upper` for a central interval. They are
-        NaN for a student who by then is in a grade that the model has not seen.
+        NaN for a student who by then is in a grade that the model has not seen. With the name of
+        another `measure`, such as the state test, it is of the score that will be got on that.
         """
-        history = check_records(records).history
-        latest, when = records.table[ends(history.first)], records.clock.time_of(time)
-        if not when >= latest.time.max() - 1e-9:
-            last = records.clock.spell(latest.time.max())
-            raise RtiplanError(f"Forecast for the latest test, {last}, or later; or use smooth.")
+        if not check_records(records).others and measure is None:
+            return self.forecast_from(records, None, lambda outlook: outlook, time, dose, level)
+        name = None if measure is None else records.other_measure(measure)
+        evidence = AllMeasures(self.joint_model(records), records, records.last_rows)
+        on_measure = partial(evidence.on_measure, name) if name else None
+        now = records.calendar.now
+        return self.forecast_from(records, now, evidence.inform, time, dose, level, on_measure)
+
+    def forecast_from(
+        self,
+        records: Records,
+        now: float | None,
+        inform: Callable[[Outlook], Outlook],
+        time: float | str | date,
+        dose: float,
+        level: float,
+        convert: Callable[[float, Forecast], tuple[Forecast, Bools]] | None = None,
+    ) -> pd.DataFrame:
+        """Return `forecast` from what else is known at `now`, and perhaps on another scale."""
+        latest, when = records.last_rows, records.clock.time_of(time)
+        if not when >= (last := max(latest.time.max(), now or -np.inf)) - 1e-9:
+            spelt = records.clock.spell(last)
+            raise RtiplanError(f"Forecast for the latest test, {spelt}, or later; or use smooth.")
         level, dose = interval_level(level), amount(dose, "dose")
         horizon, nobody = records.horizon(latest, when), np.zeros(len(latest))
+        wait = nobody if now is None else np.maximum(now - latest.time.to_numpy(), 0)
         average = IndividualEffect(nobody, nobody, nobody)
         process, offer = replace(self, group_std=0.0).process, self.offer(records, latest)
-        outlook = Outlook(process, history, nobody, horizon, average, offer)
-        forecast = outlook.supported(np.array([dose, 0.0]), horizon.years)
+        outlook = inform(Outlook(process, records.history, wait, horizon, average, offer))
+        forecast = outlook.supported(np.array([dose, 0.0]), outlook.remaining)
+        known = outlook.is_known | (horizon.school_years == 0)
+        if convert:
+            forecast, known = convert(when, forecast)
         columns = {
             "mean": forecast.mean(),
             "lower": forecast.quantile((1 - level) / 2),
             "upper": forecast.quantile((1 + level) / 2),
         }
         table = pd.DataFrame(columns)
-        table[~outlook.is_known & (horizon.school_years > 0)] = np.nan
+        table[~known] = np.nan
         table.insert(0, "student", latest.student.to_numpy())
         return table
 
@@ -261,6 +333,10 @@ class GrowthModel:
         if not (placement is None or callable(placement)):
             raise WrongTypeError.of(placement, "a placement, such as CutScore()")
         return simulate(self.process, n_students, np.asarray(times, dtype=float), placement, seed)
+
+
+def _exact(space: StateSpace | SparseStateSpace) -> Bools:
+    return ~np.isnan(space.value) & (space.censored == 0)
 
 
 class HasModel(Protocol):

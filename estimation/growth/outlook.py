@@ -41,6 +41,7 @@ class Outlook:
     horizon: Horizon
     individual: IndividualEffect
     offer: Offer | None = None  # of Tier 2's programmes; None for the tier's average
+    informed: Belief | None = None  # at the decision, where more than `history` is known
 
     def only(self, students: Bools) -> "Outlook":
         """Keep these students."""
@@ -56,11 +57,14 @@ class Outlook:
             self.horizon._replace(**by_student),
             IndividualEffect(*(field[students] for field in self.individual)),
             self.offer and Offer._make(field[students] for field in self.offer),
+            self.informed and self.informed.take(students),
         )
 
     @cached_property
     def belief(self) -> Belief:
         """The belief at the decision."""
+        if self.informed:
+            return self.informed
         space = self.process.state_space(self.history, self.individual.mean[self.history.student])
         latest = kalman.latest_beliefs(space)
         return self.process.predict(latest, self.wait) if self.wait.any() else latest

@@ -44,6 +44,10 @@ class ProgrammeEffects:
     def __bool__(self) -> bool:
         return bool(self.names)
 
+    def has(self, name: str) -> bool:
+        """Say whether a programme is one of these, however it is spelt."""
+        return bool(places_of([name], self.names)[0] >= 0)
+
     def offer(self, shares: pd.DataFrame) -> Offer:
         """Return the mixture for each row of chances (students, programmes).
 

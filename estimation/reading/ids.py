@@ -16,7 +16,8 @@ from rtiplan.estimation.arrays import Bools, Floats, Ints, ends, group_ids, grou
 from rtiplan.estimation.clock import WEEK, Clock
 from rtiplan.estimation.reading import cells
 from rtiplan.estimation.reading.layouts.body import OTHER_ID
-from rtiplan.estimation.reading.sheet import Column, Sheet
+from rtiplan.estimation.reading.layouts.declaration import Layout
+from rtiplan.estimation.reading.sheet import Column, Part, Sheet
 from rtiplan.estimation.values import fold
 
 MOST_LEFT_OUT = 0.05  # if a larger share of a column is unusable, it is the wrong column
@@ -316,6 +317,13 @@ def match_students(sheet: Sheet, scores: Sheet, student: pd.Categorical) -> Ints
         listing = group_ids(owner + 1, sheet.part, sheet["year"].codes)
         owner = np.where(exact | (np.bincount(listing, exact)[listing] == 0), owner, -1)
     return owner
+
+
+def find_students(name: str, given: pd.Series, students: pd.Index) -> Ints:
+    """Return the place among `students` of each ID of a list, however it is spelt; or -1."""
+    numbers = given.index.to_numpy() if given.index.dtype.kind == "i" else np.arange(len(given))
+    sheet = Sheet.of(Part(name, {}, Layout()), {"student": Column.of(given)}, numbers)
+    return match_students(sheet, sheet, pd.Categorical.from_codes([], students))
 
 
 def _look_up(ids: Column, known: pd.Series) -> tuple[Ints, Bools, Bools]:

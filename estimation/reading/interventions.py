@@ -12,8 +12,10 @@ from rtiplan.estimation.arrays import Bools, Floats, Ints, ends, previous, start
 from rtiplan.estimation.clock import WEEK, Clock
 from rtiplan.estimation.errors import RecordsError
 from rtiplan.estimation.privacy import few
+from rtiplan.estimation.programmes import name_key
 from rtiplan.estimation.reading import cells
 from rtiplan.estimation.reading.layouts.declaration import DateOrder
+from rtiplan.estimation.reading.measures import subject_area
 from rtiplan.estimation.reading.programmes import read_programmes
 from rtiplan.estimation.reading.sheet import Column, Sheet
 from rtiplan.estimation.reading.spells import Spells
@@ -28,12 +30,6 @@ _UNIT = re.compile(
 )
 _HOW_OFTEN = {"daily": "5", "every day": "5", "weekly": "1", "twice a week": "2"}
 _TOO_MANY_FOR_NONE = 30  # tests in a school and year
-_AREAS = {
-    "reading": r"reading|\bread\b|liter|\bela\b|english|language|phon|fluency|dibels|orf\b|compre"
-    r"|vocab|decod",
-    "maths": r"math|numer|algebra",
-    "other": r"behav|writing|speech|science|attendance|social|\bsel\b",
-}
 
 
 class Joined(NamedTuple):
@@ -50,8 +46,8 @@ def of_subject(sheet: Sheet, measure: str | None, subjects: Sequence[str]) -> Bo
         given = given.otherwise(_implied_subjects(sheet, measure, bool(subjects)))
     names = sorted(set(given.texts) - {""})
     wanted = {fold(str(subject)) for subject in subjects}
-    if not wanted and _area(measure or "") and all(map(_area, names)):
-        wanted = {name for name in names if _area(name) == _area(measure or "")}
+    if not wanted and subject_area(measure or "") and all(map(subject_area, names)):
+        wanted = {name for name in names if subject_area(name) == subject_area(measure or "")}
     elif not wanted and len(names) <= 1:
         wanted = set(names)
     elif not wanted or wanted - set(names):
@@ -62,14 +58,28 @@ def of_subject(sheet: Sheet, measure: str | None, subjects: Sequence[str]) -> Bo
     return given.where(lambda name: not name or name in wanted)
 
 
+def of_programmes(sheet: Sheet, programmes: Sequence[str]) -> Bools:
+    """Mark the spells of these programmes. One that has none yet may be about to start."""
+    wanted = {name_key(str(name)) for name in programmes}
+    rows = sheet["program"].where(lambda name: name_key(name) in wanted)
+    if len(sheet) and not rows.any():
+        raise RecordsError(
+            f"{sheet.name}: no spell is of {some_titles(map(str, programmes))}. Its programmes "
+            f"are: {some_titles(sorted(set(sheet['program'].texts) - {''})) or 'not given'}."
+        )
+    return rows
+
+
 def _implied_subjects(sheet: Sheet, measure: str | None, asked: bool) -> Column:
     """Take programmes, or else worksheets or files, for subjects if one is of another subject."""
     tabs = [fold(re.sub(r"^.* \[(.*)\]$", r"\1", part.file)) for part in sheet.parts]
     places = Column(sheet.part, np.array(tabs if len(set(tabs)) > 1 else [""] * len(tabs), object))
     unnamed = ~cells.values(sheet, "subject").filled
     for hints in (places, *(cells.values(sheet, name) for name in ("focus", "program"))):
-        areas = set(map(_area, hints.take(unnamed).texts)) - {None}
-        if areas - {_area(measure or "") or "reading"} or (areas and asked and unnamed.all()):
+        areas = set(map(subject_area, hints.take(unnamed).texts)) - {None}
+        if areas - {subject_area(measure or "") or "reading"} or (
+            areas and asked and unnamed.all()
+        ):
             return hints
     return Column.constant("", len(sheet))
 
@@ -80,11 +90,6 @@ def holds_no_spell(sheet: Sheet) -> Bools:
     vacant = undated.copy()
     vacant[undated] = cells.tiers(sheet.keep(undated)) <= 1
     return vacant
-
-
-def _area(name: str) -> str | None:
-    areas = [area for area, words in _AREAS.items() if re.search(words, fold(name))]
-    return areas[0] if len(areas) == 1 else None
 
 
 def read_spells(

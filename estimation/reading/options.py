@@ -18,9 +18,10 @@ def no_effect(option: str, why: str, keyword: str = "") -> RecordsError:
 
 
 def check_date_options(
-    scores: Sheet, lists: Sequence[Sheet], clock: Clock, dates: DateOptions
+    measures: Sequence[Sheet], lists: Sequence[Sheet], clock: Clock, dates: DateOptions
 ) -> None:
     """An order of dates is accepted wherever there are dates: next round's may be ambiguous."""
+    scores = measures[0]
     timed = not clock.origin and "time" in scores and scores["time"].filled.any()
     if dates.date_order and not clock.origin:
         raise no_effect("date-order", "the scores have no dates")
@@ -30,7 +31,7 @@ def check_date_options(
         return
     if timed:
         raise no_effect("school-year", "the scores have a `time` and no terms")
-    undated = [scores.keep(~scores["date"].filled), *lists]
+    undated = [*(sheet.keep(~sheet["date"].filled) for sheet in measures), *lists]
     if not any(map(_lacks_a_year, undated)):
         why = "every test has a date or a school year of its own. It does not pick out a year"
         raise no_effect("school-year", why)
@@ -42,12 +43,19 @@ def _lacks_a_year(sheet: Sheet) -> bool:
 
 
 def check_spell_options(
-    spells: Sequence[Sheet], subjects: Sequence[str], full_minutes: float | None
+    spells: Sequence[Sheet],
+    subjects: Sequence[str],
+    programmes: Sequence[str],
+    full_minutes: float | None,
 ) -> None:
     """The columns need only be there: a list of spells may still be empty in the autumn."""
     if subjects and not spells:
         why = "it picks among spells, and there is no --interventions. --measure picks the scores"
         raise no_effect("subject", why, "subjects")
+    if programmes and (subjects or not spells):
+        raise RecordsError(
+            "programmes picks among the spells of interventions, in place of subjects."
+        )
     if full_minutes is not None and not any(
         name in sheet for sheet in spells for name in ("minutes", "session_minutes")
     ):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 
 import numpy as np
@@ -21,12 +22,15 @@ from rtiplan.estimation.reading.files import Source
 from rtiplan.estimation.reading.gaps import settle_doses
 from rtiplan.estimation.reading.layouts.declaration import DateOrder
 from rtiplan.estimation.reading.layouts.matching import is_risk_level
+from rtiplan.estimation.reading.linking import link_scores, with_former_screeners
+from rtiplan.estimation.reading.measures import choose_measures
 from rtiplan.estimation.reading.opening import LayoutSource, Opener
 from rtiplan.estimation.reading.options import (
     check_date_options,
     check_spell_options,
     check_subgroups,
 )
+from rtiplan.estimation.reading.other_tests import with_other_tests
 from rtiplan.estimation.reading.plausibility import implausible_scores, reportable_range
 from rtiplan.estimation.reading.scales import check_scales
 from rtiplan.estimation.reading.schedule import (
@@ -36,7 +40,13 @@ from rtiplan.estimation.reading.schedule import (
     retests,
     settle_years,
 )
-from rtiplan.estimation.reading.scores import Scores, holds_error, read_scores
+from rtiplan.estimation.reading.scores import (
+    LINKED,
+    Scores,
+    holds_error,
+    other_measure_entries,
+    read_scores,
+)
 from rtiplan.estimation.reading.sheet import Column, Sheet
 from rtiplan.estimation.reading.spells import Spells
 from rtiplan.estimation.reading.terms import parse_term
@@ -56,7 +66,9 @@ def read_records(
     students: Several[Source] = None,
     layout: Several[LayoutSource] = None,
     measure: str | None = None,
+    also: Several[str] = None,
     subjects: Several[str] = None,
+    programmes: Several[str] = None,
     subgroups: Several[str] = None,
     sheet: str | None = None,
     date_order: DateOrder | None = None,
@@ -72,7 +84,9 @@ def read_records(
         students: Grades, schools or subgroups, where the scores lack them.
         layout: A TOML file or a mapping that names the columns of a file of your own.
         measure: The test to use, where the scores hold several.
+        also: Other measures of the same skill, such as probes, each on a scale of its own.
         subjects: The subjects of the spells that bear on it, where they have several.
+        programmes: The programmes that act on it, where subjects do not tell them apart.
         subgroups: Further columns to carry in `Records.subgroups`.
         sheet: The one worksheet of scores to read; by default, all that hold scores.
         date_order: How to read dates such as 03/04/2024.
@@ -96,14 +110,23 @@ def read_records(
     )
     if not tests:
         raise RecordsError(f"{lists[0].name} lists students but no scores. Add the scores.")
-    parsed = read_scores(tests, None if measure is None else str(measure), dates, bool(lists))
-    check_date_options(parsed.sheet, lists, parsed.clock, dates)
-    check_spell_options(spells, several(subjects), full_minutes)
+    if not any(map(len, tests)):
+        raise RecordsError(f"{tests[0].name} has a header but no rows. Export it again.")
+    wanted = None if measure is None else str(measure)
+    choices = choose_measures(tests, wanted, [str(name) for name in several(also)])
+    opener.entries += other_measure_entries(tests, [choices.own, *choices.also])
+    parsed = read_scores(tests, choices.own, dates, bool(lists))
+    others = [read_scores(tests, choice, dates, listed=True) for choice in choices.also]
+    check_date_options([each.sheet for each in (parsed, *others)], lists, parsed.clock, dates)
+    check_spell_options(spells, several(subjects), several(programmes), full_minutes)
+    parsed, standing_in = with_former_screeners(parsed, others, dates)
     builder = _Builder(parsed, opener)
     builder.place_in_years(Sheet.join(lists) if lists else None, dates, bool(several(students)))
-    builder.add_doses(spells, several(subjects), date_order, full_minutes)
+    builder.add_doses(spells, several(subjects), several(programmes), date_order, full_minutes)
     builder.find_screenings()
-    records = builder.records()
+    records = replace(builder.records(), unused_measures=choices.unused)
+    if others:
+        records = with_other_tests(records, builder.sheet, others, standing_in)
     check_subgroups(opener.subgroups_asked, records.subgroups)
     return records
 
@@ -138,7 +161,7 @@ class _Builder:
         self.absent: list[str] = []
         self.spells_lost = False  # many spells are of no student who has tests
         self.school_of: dict[str, str] = {}  # the name in use, by the key of any that it has had
-        score = self.table.score.to_numpy()
+        score = self.table.score.mask(self.table.get(LINKED, self.table.score.isna())).to_numpy()
         self.score_range = reportable_range(self.sheet, score, scores.score_range)
 
     def place_in_years(self, listed: Sheet | None, dates: DateOptions, asked_for: bool) -> None:
@@ -177,6 +200,7 @@ class _Builder:
         self,
         sheets: list[Sheet],
         subjects: Sequence[str],
+        programmes: Sequence[str],
         date_order: DateOrder | None,
         full_minutes: float | None,
     ) -> None:
@@ -198,7 +222,10 @@ class _Builder:
                 )
         sheet, skipped = Sheet.join(sheets).without_skipped()
         self.entries += skipped
-        bears = interventions.of_subject(sheet, self.scores.measure, subjects)
+        if programmes:
+            bears = interventions.of_programmes(sheet, programmes)
+        else:
+            bears = interventions.of_subject(sheet, self.scores.measure, subjects)
         self.entries.append(sheet.account(~bears, "other measure", "another subject", "subject"))
         vacant = bears & interventions.holds_no_spell(sheet)
         self.entries.append(sheet.account(vacant, "blank", "no spell"))
@@ -212,6 +239,7 @@ class _Builder:
         table["dose"] = table.dose.mask(spells.listed, spells.doses(2, full_minutes))
         table["dose3"] = table.dose3.mask(spells.listed, spells.doses(3))
         table["served"] = spells.served()
+        self.listed_spells["intensity"] = spells.intensity(full_minutes)
         for name, column in spells.main_programmes().items():
             table[name] = column.array
         self.by_tier = ~spells.listed & ~stated & (table.tier > 1).to_numpy()
@@ -249,6 +277,9 @@ class _Builder:
                 "apart under one name. The rounds were found from the times of the tests instead."
             )
         table["window"], rounds = find_windows(table, first, label)
+        if LINKED in table:
+            table["score"], notes = link_scores(sheet, table, self.score_range)
+            self.notes += notes
         missed = table.score.isna().to_numpy()
         implausible = implausible_scores(sheet, table, first, self.score_range)
         if implausible.any():
@@ -322,6 +353,7 @@ class _Builder:
             self.spells.newly_placed if self.spells else None,
             self.score_range,
             self.listed_spells,
+            names=students.names(self.table.student.cat.categories, self.described),
         )
 
     def _column_notes(self) -> list[str]:

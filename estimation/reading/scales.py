@@ -19,6 +19,7 @@ _SAME_SEASON = 6 * WEEK
 # The most that one test's spread differs: from a year before, a screening before, another school.
 _YEAR_RATIO, _STEP_RATIO, _SCHOOL_RATIO = 1.6, 2.2, 4.0
 _APART = 3.0  # times the sum of two cells' SDs, at which none of their scores overlap
+_NEAR_FLOOR = 3.0  # SDs. Scores that count up from this near spread out as they grow.
 _CHANCE = 3.5  # standard errors of the log of a ratio
 
 
@@ -43,6 +44,8 @@ def _suspects(table: pd.DataFrame, graded: bool) -> Iterator[pd.DataFrame]:
     if (district := _cells(table, "window")) is not None:
         yield _jumps(district.assign(school=""), graded)
     if schools is not None:
+        if district is not None:
+            schools["floored"] |= schools.window.isin(district.window[district.floored])
         yield _jumps(schools, graded)
 
 
@@ -64,7 +67,7 @@ def _cells(table: pd.DataFrame, *keys: str) -> pd.DataFrame | None:
         middle=middle,
         spread=spread,
         count=np.array([len(cell) for cell in cells], dtype=int),
-        floored=middle - floor < 2 * spread,
+        floored=middle - floor < _NEAR_FLOOR * spread,
     )[spread > 0]
 
 

@@ -13,12 +13,13 @@ from rtiplan.estimation.errors import RecordsError
 from rtiplan.estimation.privacy import few
 from rtiplan.estimation.reading import cells, ids, schools, sittings
 from rtiplan.estimation.reading.files import check_size
-from rtiplan.estimation.reading.measures import choose_measure
+from rtiplan.estimation.reading.measures import Choice
 from rtiplan.estimation.reading.sheet import Sheet
 from rtiplan.estimation.reading.terms import parse_term
 from rtiplan.estimation.reading.text import ERROR_VALUE
 from rtiplan.estimation.reading.timing import DateOptions, read_times
 
+LINKED = "linked"  # a column that names the former screener of each of its scores
 _OF_A_TEST = {"score", "date", "time", "tier", "dose"}
 _DECIDERS = ("rating", "lottery")
 _WITHDRAWN = re.compile(
@@ -38,27 +39,30 @@ class Scores(NamedTuple):
     notes: list[str]
 
 
-def read_scores(
-    sheets: list[Sheet], measure: str | None, dates: DateOptions, listed: bool = False
-) -> Scores:
-    """Parse the tests of one measure, and account for the rows that hold none.
+def other_measure_entries(sheets: list[Sheet], choices: list[Choice]) -> list[Entry]:
+    """Account for the rows that hold none of the chosen measures."""
+    chosen = [np.any(rows, axis=0) for rows in zip(*(each.rows for each in choices), strict=True)]
+    return _rows_with_no_test(sheets, chosen, "other measure", "another measure")
 
-    `listed` says that a list of students will fill in schools and grades.
+
+def read_scores(
+    sheets: list[Sheet], choice: Choice, dates: DateOptions, listed: bool = False
+) -> Scores:
+    """Parse the tests of one measure, and account for those of its rows that hold none.
+
+    `listed` says that schools and grades can be filled in from elsewhere.
     """
-    if not any(map(len, sheets)):
-        raise RecordsError(f"{sheets[0].name} has a header but no rows. Export it again.")
-    name, chosen, notes, score_range = choose_measure(sheets, measure)
-    entries = _rows_with_no_test(sheets, chosen, "other measure", "another measure")
+    name, chosen, notes, score_range = choice
     sheets = [sheet.keep(rows) for sheet, rows in zip(sheets, chosen, strict=True) if rows.any()]
     # A wide row has columns for terms that the student was not there for, or that are to come.
     present = [_filled(sheet, *_OF_A_TEST & sheet.parts[0].titles.keys()) for sheet in sheets]
-    entries += _rows_with_no_test(sheets, present, "no score", "no score")
+    entries = _rows_with_no_test(sheets, present, "no score", "no score")
     if not any(rows.any() for rows in present):
         sheets[0].fail(~present[0], "score", "no row has a score", "Fill in the scores.")
     sheets = [sheet.keep(rows) for sheet, rows in zip(sheets, present, strict=True) if rows.any()]
     check_size("The number of tests", sum(map(len, sheets)))
-    labelled = all("window" in sheet for sheet in sheets)
     sheet = Sheet.join(sheets)
+    labelled = all("window" in sheet for sheet in sheets)
 
     sheet, skipped = sheet.without_skipped("score")
     if not len(sheet):
@@ -135,6 +139,16 @@ def read_scores(
     )
 
 
+def joined_scores(own: Scores, more: Sheet, dates: DateOptions) -> Scores:
+    """Return the scores with further tests, which have been parsed and accounted for before."""
+    labelled = "window" in own.table and "window" in more
+    sheet = Sheet.join([own.sheet, more])
+    time, clock, when, undated = read_times(sheet, dates)
+    sheet, table, _ = _parse(sheet, time, cells.numbers(sheet, "score"), labelled, clock)
+    by_terms = bool(undated.mean() > 0.5)
+    return own._replace(sheet=sheet, table=table, clock=clock, when=when, undated=by_terms)
+
+
 def _filled(sheet: Sheet, *columns: str) -> Bools:
     filled = np.zeros(len(sheet), dtype=bool)
     for column in columns:
@@ -195,6 +209,8 @@ def _parse(
     for name in ("classroom", "group"):
         if name in sheet:
             columns[name] = cells.labels(sheet[name])
+    if LINKED in sheet:
+        columns[LINKED] = sheet[LINKED].filled
     if "enrolled" in sheet:
         columns["withdrawn"] = sheet["enrolled"].where(_WITHDRAWN.fullmatch)
     if labelled:

@@ -87,6 +87,11 @@ class Spells:
         years, total = (self._total(np.where(given, rate, 0), *span).sum() for rate in (1, minutes))
         return float(total / years) if years else np.nan
 
+    def intensity(self, full_minutes: float | None) -> Floats:
+        """Return the dose in a year of each spell."""
+        full = np.where(self.tier == 3, self.mean_minutes(3), full_minutes or self.mean_minutes(2))
+        return np.nan_to_num(self.minutes / full, nan=1.0)
+
     def doses(self, level: int, full_minutes: float | None = None) -> Floats:
         """Return the years in a tier from each test to the next, weighted by minutes a week."""
         _, tier, minutes = self._pieces

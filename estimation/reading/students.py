@@ -57,7 +57,8 @@ def check_list_is_of_use(listed: Sheet, owner: Ints, table: pd.DataFrame) -> Non
     given = [name for name in ("school", "grade") if listed[name].filled.any()]
     groups = (name for name in listed.columns if name.startswith(SUBGROUP))
     fills_gaps = any(name not in table or table[name].isna().any() for name in given)
-    if fills_gaps or any(listed[name].filled.any() for name in groups):
+    described = [*groups, "name", "last_name", "first_name"]
+    if fills_gaps or any(listed[name].filled.any() for name in described):
         return
     if not given:
         raise RecordsError(
@@ -97,6 +98,21 @@ def subgroups(students: pd.Index, sources: Sequence[tuple[Sheet, Ints]]) -> pd.D
         {name: each for name, each in labels.items() if len(each.categories)},
         index=students.rename("student"),
     )
+
+
+def names(students: pd.Index, sources: Sequence[tuple[Sheet, Ints]]) -> pd.Series:
+    """Return the latest name of each student who has one, as "Last, First" where both are given."""
+    parts = {}
+    for column in ("name", "last_name", "first_name"):
+        parts[column] = found = np.full(len(students), "", dtype=object)
+        for sheet, owner in (source for source in sources[::-1] if column in source[0]):
+            given = sheet[column]
+            rows = given.filled & (owner >= 0)
+            found[owner[rows]] = given.texts[given.codes[rows]]
+    whole, last, first = parts.values()
+    both = np.where((last != "") & (first != ""), last + ", " + first, last + first)
+    name = pd.Series(np.where(both != "", both, whole), students.rename("student"), dtype=object)
+    return name[name != ""]
 
 
 def _one_spelling(sheet: Sheet, name: str) -> Column:

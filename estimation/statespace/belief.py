@@ -77,3 +77,44 @@ def censored_evidence(
         side * first / (variance * std),
         second / (variance * variance),
     )
+
+
+@inlined
+def evidence(
+    innovation: float, variance: float, side: float
+) -> tuple[float, float, float, float, float]:
+    """Return what `censored_evidence` does, for a measurement that is exact if `side` is 0."""
+    if side:
+        return censored_evidence(innovation, variance, side)
+    information = 1.0 / variance
+    score = innovation * information
+    return (
+        -0.5 * (innovation * score + math.log(2 * math.pi * variance)),
+        score,
+        information,
+        0.0,
+        0.0,
+    )
+
+
+@inlined
+def signal_derivatives(
+    weighed: tuple[float, float, float, float, float],
+    d_score: float,
+    d_information: float,
+    weight: float,
+) -> tuple[float, float]:
+    """Return a log likelihood's derivatives in a measurement's expected value and variance.
+
+    `weighed` is its `evidence`. The other two are the later measurements' derivatives in the score
+    and the information that `update` was given. Its own log probability counts `weight` times.
+    """
+    _, score, information, skew, kurtosis = weighed
+    d_signal = weight * score - information * d_score + skew * d_information
+    # A derivative in the variance is half the second in the mean: the heat equation.
+    d_variance = (
+        0.5 * weight * (score * score - information)
+        - (score * information + 0.5 * skew) * d_score
+        + (score * skew + 0.5 * kurtosis - information * information) * d_information
+    )
+    return d_signal, d_variance

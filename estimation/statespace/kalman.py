@@ -28,7 +28,14 @@ from rtiplan.estimation.statespace.algebra import (
     times,
     transposed,
 )
-from rtiplan.estimation.statespace.belief import Belief, censored_evidence, predict, update
+from rtiplan.estimation.statespace.belief import (
+    Belief,
+    censored_evidence,
+    evidence,
+    predict,
+    signal_derivatives,
+    update,
+)
 
 
 class StateSpace(NamedTuple):
@@ -167,8 +174,8 @@ def _sweep_forward(
             innovation = value[row] - dot(loading, belief.mean)
             variance = dot(loading, times(belief.covariance, loading)) + noise[row]
             if censored[row]:
-                evidence = censored_evidence(innovation, variance, float(censored[row]))
-                log_probability, score, information = evidence[0], evidence[1], evidence[2]
+                weighed = censored_evidence(innovation, variance, float(censored[row]))
+                log_probability, score, information = weighed[0], weighed[1], weighed[2]
                 deviance -= 2 * log_probability
             else:
                 information = 1.0 / variance
@@ -216,20 +223,11 @@ def _sweep_back(
             with_signal = times(covariance, loading)
             innovation = value[row] - dot(loading, mean)
             variance = dot(loading, with_signal) + noise[row]
-            if censored[row]:
-                evidence = censored_evidence(innovation, variance, float(censored[row]))
-                _, score, information, skew, kurtosis = evidence
-            else:
-                information, skew, kurtosis = 1.0 / variance, 0.0, 0.0
-                score = innovation * information
+            weighed = evidence(innovation, variance, float(censored[row]))
+            score, information = weighed[1], weighed[2]
             weighted = times(d_covariance, with_signal)
-            d_score, d_information = dot(d_mean, with_signal), -dot(with_signal, weighted)
-            d_signal = score - information * d_score + skew * d_information
-            # A derivative in the variance is half the second in the mean: the heat equation.
-            d_variance = (
-                0.5 * (score * score - information)
-                - (score * information + 0.5 * skew) * d_score
-                + (score * skew + 0.5 * kurtosis - information * information) * d_information
+            d_signal, d_variance = signal_derivatives(
+                weighed, dot(d_mean, with_signal), -dot(with_signal, weighted), 1.0
             )
             d_value[row], d_noise[row] = -d_signal, d_variance
             half = plus(plus(zeros, 0.5 * score, d_mean), -information, weighted)

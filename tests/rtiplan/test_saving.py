@@ -194,7 +194,7 @@ def test_the_file_opens_without_rtiplan(effect, saved):
         manifest = json.loads(archive["fit.json"])
         draws = dict(manifest["fit"]["fields"]["draws"]["map"])
         assert archive[draws["effect"]["array"]].mean() == effect.mean
-    assert (manifest["format"], manifest["version"]) == ("rtiplan-fit", 3)
+    assert (manifest["format"], manifest["version"]) == ("rtiplan-fit", 4)
 
 
 def test_a_later_version_asks_for_an_upgrade(saved):

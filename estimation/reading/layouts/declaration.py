@@ -16,6 +16,9 @@ DateOrder = Literal["day-first", "month-first"]
 Role = Literal["scores", "interventions", "students"]
 Field = Literal[
     "student",
+    "name",
+    "first_name",
+    "last_name",
     "score",
     "date",
     "time",

@@ -1,0 +1,122 @@
+"""Another test, such as the state's, as the outcome of the placements."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rtiplan.estimation.arrays import (
+    Bools,
+    Floats,
+    centred,
+    ends,
+    following,
+    group_ids,
+    group_means,
+    running_sum,
+)
+from rtiplan.estimation.clock import WEEK
+from rtiplan.estimation.effect.breakdown import Breakdown, breakdown_named
+from rtiplan.estimation.effect.equation import CRITICAL
+from rtiplan.estimation.effect.outcomes import OtherOutcome
+from rtiplan.estimation.effect.periods import Periods
+from rtiplan.estimation.effect.result import Estimate
+from rtiplan.estimation.errors import NotEstimableError
+from rtiplan.estimation.records import Records
+
+_SHORTEST = 4 * WEEK  # from a placement to a test that could show its effect
+_LEAST_SHARE = 0.5  # of a school's grade, and of its unseated students, who sat the test
+_NEAR_CUT = 0.15  # the share of students on each side among whom attrition is compared
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OutcomeEffect(Estimate):
+    """The gain from Tier 2 among the seated, in another `measure`'s points per year in it.
+
+    It is the gain that stands on the day of that test. `score_std` is the SD of its scores within
+    a grade and year. `doubts` has a sentence for each check of the comparison that failed.
+    """
+
+    at_cut: Estimate
+    measure: str
+    score_std: float
+    students_seated: int
+    breakdowns: dict[str, Breakdown]
+    doubts: tuple[str, ...]
+
+    def by(self, grouping: str, level: float = 0.95) -> pd.DataFrame:
+        """Return the effect by "programme", "tier", "grade", "school" or a subgroup's column."""
+        return breakdown_named(self.breakdowns, grouping).table(level)
+
+    def __repr__(self) -> str:
+        lower, upper = self.interval()
+        size = f"{self.mean:.3g} points a year, 95% interval {lower:.3g} to {upper:.3g}"
+        return f"OutcomeEffect({self.measure}: {size}{'; a check failed' * bool(self.doubts)})"
+
+
+def other_outcome(
+    records: Records, periods: Periods, measure: str
+) -> tuple[OtherOutcome, float, tuple[str, ...]]:
+    """Pair each period with the student's last test of that school year on a measure.
+
+    Also return the SD of its scores, and a sentence if who sat it depends on the cut.
+    """
+    assert records.others
+    tests, screenings = records.others.table, periods.tests
+    tests = tests[tests.measure == measure].drop_duplicates(["student", "year"], keep="last")
+    student, time = records.at_screenings("student"), records.at_screenings("time")
+    wanted = pd.MultiIndex.from_arrays([student[periods.start], screenings.year[periods.start]])
+    row = pd.MultiIndex.from_frame(tests[["student", "year"]]).get_indexer(wanted)
+    day = tests.time.to_numpy()[row]
+    sat = (row >= 0) & (day > time[periods.start] + _SHORTEST)
+
+    # A test that the seated alone sit has nobody to compare them with.
+    unseated, cell = ~periods.dose.any(axis=1), periods.cell
+    given = np.minimum(group_means(sat, cell), group_means(sat, cell, unseated * 1.0))[cell]
+    eligible = given >= _LEAST_SHARE
+    if not periods.dose[sat & eligible, 0].any():
+        raise NotEstimableError(
+            f"{measure} cannot be the outcome: it takes a test that whole grades sit, with and "
+            "without a seat, at least four weeks after a placement."
+        )
+    doubts = _attrition(periods, sat, eligible, measure)
+
+    screened = np.flatnonzero(records.screened)
+    before = (
+        np.searchsorted(screened, records.rows_before(student[periods.start], day), "right") - 1
+    )
+    gap = following(time, screenings.first)[before] - time[before]
+    share = np.divide(day - time[before], gap, np.zeros(len(gap)), where=gap > 0)
+    # Support between the last screening and the test is known only from a later screening.
+    unknown = running_sum(~records.screenings.dose_known * 1, screenings.first)
+    last = ends(screenings.first)[before]
+    known = unknown[before + (~last & (share > 0))] == unknown[periods.start]
+    kept = sat & eligible & known & (~last | (day - time[before] < _SHORTEST))
+    if not periods.dose[kept, 0].any():
+        raise NotEstimableError(
+            f"The support up to {measure} is not on record. Add the next screening."
+        )
+
+    periods, row = periods.take(kept), row[kept]
+    sitting = group_ids(tests.grade.cat.codes.to_numpy(), tests.year.to_numpy())
+    deviation = centred(tests.score.to_numpy(), sitting)
+    std = float(np.sqrt(np.mean(group_means(deviation**2, sitting)[sitting[row]])))
+    unit = np.sqrt(np.mean(screenings.std[periods.end] ** 2))
+    score = deviation[row] * unit / (std or np.inf)
+    return OtherOutcome(periods, score, before[kept], share[kept]), std, doubts
+
+
+def _attrition(periods: Periods, sat: Bools, eligible: Bools, measure: str) -> tuple[str, ...]:
+    """Test for a step at the cut in the share who sat the test."""
+    distance: Floats = periods.tests.instrument.distance[periods.start]
+    near = eligible & (np.abs(distance) < _NEAR_CUT)
+    below = distance[near] < 0
+    if below.all() or not below.any():
+        return ()
+    terms = np.column_stack([below, np.ones(near.sum()), distance[near]])
+    weights = np.linalg.pinv(terms)
+    residual = sat[near] - terms @ (weights @ sat[near])
+    error = np.linalg.norm(np.bincount(periods.student[near], weights[0] * residual))
+    if abs(weights[0] @ sat[near]) <= CRITICAL * error + 1e-9:
+        return ()
+    return (f"Students on one side of the cut missed {measure} more often than on the other.",)
