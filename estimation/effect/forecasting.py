@@ -1,16 +1,23 @@
 """The estimate as the growth model's `TreatmentEffect`, for forecasts, plans and the twin."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr, ndtri
 
-from rtiplan.estimation.arrays import Floats
+from rtiplan.estimation.arrays import Floats, evenly_spaced, shuffled_shares
+from rtiplan.estimation.clock import SCHOOL_YEAR
 from rtiplan.estimation.effect.breakdown import Breakdown
+from rtiplan.estimation.effect.equation import BY_LEVEL_STDS, PUBLISHED_RETENTION, TIER3_STD
+from rtiplan.estimation.effect.fading import RETAINED_STD
 from rtiplan.estimation.effect.result import Effect, Estimate, Levels
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.calibration import calibrate
 from rtiplan.estimation.growth.model import GrowthModel
+from rtiplan.estimation.growth.overlap import SeatedRange
 from rtiplan.estimation.growth.programmes import ProgrammeEffects
 from rtiplan.estimation.growth.treatment import EffectCurve, EffectVerdict, TreatmentEffect
 from rtiplan.estimation.posterior import CHAINS
@@ -18,6 +25,8 @@ from rtiplan.estimation.programmes import places_of
 from rtiplan.estimation.records import Records
 
 _SEEN = 1.0  # SDs to each side of the seated, past which the records say nothing of the slope
+_MOST_RETAINED = 2.0  # where the prior of the share retained ends
+_USUALLY_SEATED = -1.5  # the mean of the lowest sixth, for a saved fit that does not say
 
 
 def forecasting_model(
@@ -46,12 +55,12 @@ def forecasting_model(
     # A slope that chance could explain must not take seats from the weakest. It is then one more
     # thing that is not known of a student's effect.
     slope = draws["by_level"].mean() * abs(Estimate(draws["by_level"]).sign)
-    effect = _with_slope(effect, slope, levels, model)
+    effect = _with_slopes(effect, np.array([0, slope, 0]), levels, model)
     errors = np.array([draws["by_level"] - slope, tiers[0] - effect.mean[0]])
     (slope_variance, covariance), _ = errors @ errors.T / errors.shape[1]
 
     def added_variance(level: Floats) -> Floats:
-        distance = _distance(level, levels, model)
+        distance = np.clip(_distance(level, levels, model), -_SEEN, _SEEN)
         return distance * (2 * covariance + distance * slope_variance)
 
     effect = replace(effect, curve_variance=EffectCurve.of(added_variance))
@@ -119,31 +128,88 @@ def of_programme(fit: Effect, name: str) -> Effect:
     return replace(fit, draws=fit.draws | {"effect": own.reshape(CHAINS, -1)}, model=model)
 
 
-def drawn_model(fit: Effect, draw: int) -> GrowthModel:
-    """Return the model in which one draw of the posterior is the truth."""
+def of_grade(fit: Effect, grade: str) -> Effect:
+    """Return the fit with the draws of one grade's effect, where it has grades. Its model stays."""
+    grades = fit.breakdowns.get("grade")
+    if grades is None or grade not in grades.facts.index:
+        return fit
+    own = grades.draws[:, grades.facts.index.get_loc(grade)].astype(float)
+    return replace(fit, draws=fit.draws | {"effect": own.reshape(CHAINS, -1)})
+
+
+def drawn_models(fit: Effect, count: int) -> tuple[GrowthModel, ...]:
+    """Return models in each of which one draw of the posterior is the truth.
+
+    What the records say nothing of is drawn from the estimator's priors: the slopes in level far
+    from the seated, and Tier 3's effect if nobody had it.
+    """
     assert fit.levels
-    values, model = {name: fit.flat(name)[draw] for name in fit.draws}, fit.model
-    effect = TreatmentEffect(
-        _by_tier(values), np.zeros((2, 2)), retained=values["retained"], period=model.treat_period
-    )
-    effect = _with_slope(effect, values["by_level"], fit.levels, model)
-    return model.with_effect(effect, has_tier3="tier3" in values)
+    kept = evenly_spaced(fit.draws["effect"].size, count)
+    draws = {name: fit.flat(name)[kept] for name in fit.draws}
+    slopes, tier3_extra = _prior_draws(len(kept), fit.levels.points, np.random.default_rng(0))
+    slopes[:, 1] = draws["by_level"]
+    tiers = _by_tier({"tier3": draws["effect"] + tier3_extra} | draws).T
+    period, models = fit.model.treat_period, []
+    for mean, retained, slope in zip(tiers, draws["retained"], slopes, strict=True):
+        effect = TreatmentEffect(mean, np.zeros((2, 2)), retained=retained, period=period)
+        effect = _with_slopes(effect, slope, fit.levels, fit.model)
+        models.append(fit.model.with_effect(effect, has_tier3=True))
+    return tuple(models)
+
+
+def with_drawn_shapes(
+    models: Sequence[GrowthModel], ranges: Sequence[SeatedRange]
+) -> tuple[GrowthModel, ...]:
+    """Give effects that were fitted as equal for all, and lasting, a shape from the priors.
+
+    Each tier keeps its effect among its own students, after a school year of it.
+    """
+    rng, seated = np.random.default_rng(0), {each.tier: each.mean for each in ranges}
+    slopes, tier3_extra = _prior_draws(len(models), models[0].obs_std, rng)
+    below_limit = ndtr(np.log(_MOST_RETAINED / PUBLISHED_RETENTION) / RETAINED_STD)
+    fading = RETAINED_STD * ndtri(below_limit * shuffled_shares(len(models), rng))
+    levels = Levels(np.nan, seated.get(2, _USUALLY_SEATED), seated.get(3), np.nan)
+    shaped = []
+    for model, slope, extra, log_share in zip(models, slopes, tier3_extra, fading, strict=True):
+        effect = model.process.effect.as_certain()
+        effect = replace(
+            effect,
+            mean=effect.mean + np.array([0, extra * (model.tier3_eff is None)]),
+            retained=PUBLISHED_RETENTION * np.exp(log_share),
+            period=SCHOOL_YEAR,
+        )
+        shaped.append(model.with_effect(_with_slopes(effect, slope, levels, model), has_tier3=True))
+    return tuple(shaped)
+
+
+def _prior_draws(count: int, unit: float, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Return three slopes in level (count, 3), and what Tier 3 adds. `unit` is an SD of scores."""
+    *slopes, extra = (unit * ndtri(shuffled_shares(count, rng)) for _ in range(4))
+    return np.column_stack(slopes) * rng.choice(BY_LEVEL_STDS, (count, 1)), TIER3_STD * extra
 
 
 def _by_tier(draws: dict[str, Floats]) -> Floats:
     return np.array([draws["effect"], draws.get("tier3", draws["effect"])])
 
 
-def _with_slope(
-    effect: TreatmentEffect, slope: float, levels: Levels, model: GrowthModel
+def _with_slopes(
+    effect: TreatmentEffect, slopes: Floats, levels: Levels, model: GrowthModel
 ) -> TreatmentEffect:
-    """Let the effect change with level, and keep each tier's average among its own students."""
-    if not slope:
+    """Let the effect change with level, and keep each tier's average among its own students.
+
+    The three `slopes` hold below the range that the records speak of, within it, and above it.
+    """
+    if not slopes.any():
         return effect
-    curve = EffectCurve.of(lambda level: slope * _distance(level, levels, model))
-    tier3 = levels.seated if levels.tier3 is None else levels.tier3
-    at_tier3 = slope * np.clip(tier3 - levels.seated, -_SEEN, _SEEN)
-    return replace(effect, curve=curve, mean=effect.mean - [0, at_tier3])
+
+    def change(distance: Any) -> Any:
+        within = np.clip(distance, -_SEEN, _SEEN)
+        beyond = np.where(distance < 0, slopes[0], slopes[2]) * (distance - within)
+        return slopes[1] * within + beyond
+
+    curve = EffectCurve.of(lambda level: change(_distance(level, levels, model)))
+    at_tier3 = 0.0 if levels.tier3 is None else change(levels.tier3 - levels.seated)
+    return replace(effect, curve=curve, mean=effect.mean - np.array([0, at_tier3]))
 
 
 def _distance(level: Floats, levels: Levels, model: GrowthModel) -> Floats:
@@ -151,4 +217,4 @@ def _distance(level: Floats, levels: Levels, model: GrowthModel) -> Floats:
 
     A score of z SDs shows a proficiency of `z * sqrt(reliability)`, on average.
     """
-    return np.clip(level / np.sqrt(model.obs_rel) - levels.seated, -_SEEN, _SEEN)
+    return level / np.sqrt(model.obs_rel) - levels.seated

@@ -118,7 +118,7 @@ class Cohorts:
         self.state = np.zeros((3, *shape))
         self.tier = np.ones(shape, dtype=np.int8)
         self.group = np.zeros(shape, dtype=np.int32)  # from 1 in Tier 2, where groups differ
-        self._scaled = np.zeros(shape)
+        self.scaled = np.zeros(shape)  # the latest scores
 
     def enrol(self, which: Ints, streams: Streams) -> None:
         """Draw new students, who stand at time 0 with no support and no test yet."""
@@ -137,9 +137,25 @@ class Cohorts:
         self.form_groups(which)
         _advance(
             *(which, self.draw, self.test, self.tier, self.group, self.noise, self.eta_std),
-            *(tuple(self.course.tables), self.state, self._scaled),
+            *(tuple(self.course.tables), self.state, self.scaled),
         )
-        return self.course.scale.to_points(self._scaled)
+        return self.course.scale.to_points(self.scaled)
+
+    def growth_noise(self, which: Ints) -> Floats:
+        """Return the standard normals behind the growth up to each cohort's latest test."""
+        return self.noise[which, 2 * self.test[which] + 2]
+
+    def error_noise(self, which: Ints) -> Floats:
+        """Return the standard normals behind the errors of each cohort's latest test."""
+        return self.noise[which, 2 * self.test[which] + 3]
+
+    def scores_at_level(self, which: Ints) -> Floats:
+        """Return the latest scores of all, after a change to the level of some."""
+        tables, at = self.course.tables, (self.draw[which, None], self.test[which, None])
+        true = expected_score(tables.mean[at], tables.spread[at], self.state[LEVEL, which])
+        score = true + tables.error[at] * self.error_noise(which)
+        self.scaled[which] = np.clip(score, tables.floor[at], tables.ceiling[at])
+        return self.course.scale.to_points(self.scaled.copy())
 
     @property
     def eta(self) -> Floats:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -145,6 +145,16 @@ class TreatmentEffect:
     @classmethod
     def none(cls) -> "TreatmentEffect":
         return cls(np.zeros(2), np.zeros((2, 2)))
+
+    def as_certain(self) -> "TreatmentEffect":
+        """Return the effect with no standard errors, as it is where it is the truth."""
+        return replace(
+            self,
+            covariance=np.zeros_like(self.covariance),
+            curve_variance=EffectCurve(),
+            retained_std=0.0,
+            verdict=None,
+        )
 
     @cached_property
     def sign(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Any number of classrooms as arrays: the rules behind both the single and the vector form."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,18 @@ from rtiplan.classroom.scenario import TIER3_PRIORITY, ObsType, Scenario
 from rtiplan.estimation.arrays import Bools, Floats, Ints
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.cohorts import Cohorts
+from rtiplan.estimation.growth.own_parts import CohortsWithOwnParts
 from rtiplan.estimation.growth.streams import Streams
 from rtiplan.estimation.values import check_choice, checked_tiers
 from rtiplan.planning.objectives import objective_named
 
 RENDER_MODES = ["ansi", "rgb_array"]
 NO_YEAR = "No year is under way. Call reset() first."
+_RANKING = (
+    "This action has priorities below -1 and leaves seats empty, as minus the score would. Only "
+    "priorities above zero are seated. To fill the seats in order of any numbers, highest first, "
+    "use classroom.action_by_rank(numbers). To leave them empty, clip the action to -1 and 1."
+)
 SCORE_BOUND = 1e12  # Gymnasium's checker wants finite bounds
 _MAX_CELLS = 50_000_000  # a few gigabytes, with the noise and the copies that agents are given
 _FEW_SEATS = 12  # up to here, picking the highest again and again beats sorting
@@ -39,9 +46,9 @@ class ClassroomBatch:
             )
         self.scenario, self.reward, self.all = scenario, reward, np.arange(count)
         self.objective = objective_named(scenario.objective)
-        self.cohorts = Cohorts(
-            scenario.course, (count, size), scenario.group_size, scenario.eta_std
-        )
+        parts = scenario.own_parts
+        layout = scenario.course, (count, size), scenario.group_size, scenario.eta_std
+        self.cohorts = CohortsWithOwnParts(parts, *layout) if parts.given else Cohorts(*layout)
         # Uniform noise: a row for each section, and then one for attending each test.
         self._uniforms = np.zeros((count, items + tests * bool(scenario.absence), size), np.float32)
         self.begun = False
@@ -156,21 +163,30 @@ class ClassroomBatch:
         effects = [models[draw].treat_eff for draw in self.cohorts.draw.tolist()]
         return self.cohorts.truth() | {"treat_eff": np.array(effects)}
 
-    def priorities(self, action: Any, shape: tuple[int, ...]) -> Floats:
+    def priorities(self, action: Any, shape: tuple[int, ...], strict: bool = False) -> Floats:
         """Return an action of this shape as priorities (classrooms, students), checked."""
-        try:
-            given = np.asarray(action)
-        except ValueError:
-            given = np.empty(0)
-        if given.shape != shape or given.dtype.kind not in "biuf" or not np.isfinite(given).all():
-            each = f" for each of {shape[0]} classrooms" if len(shape) > 1 else ""
-            raise RtiplanError(f"An action is {shape[-1]} finite numbers, one a student{each}.")
-        if given.flat[0] >= 1 and given.max() > 1 and np.isin(given, (1, 2, 3)).all():
+        given, lowest, highest = _numbers(action, shape)
+        if lowest >= 1 and highest > 1 and np.isin(given, (1, 2, 3)).all():
             raise RtiplanError(
                 "An action holds priorities from -1 to 1, and this one looks like tiers. "
                 "Step with env.unwrapped.action_for(tiers)."
             )
-        return np.array(given, dtype=float, order="C", ndmin=2)
+        if lowest < -1 and self._looks_like_ranking(given):
+            if strict:
+                raise RtiplanError(_RANKING)
+            # An agent that explores without clipping must not be stopped in mid-training.
+            warnings.warn(_RANKING, stacklevel=3)
+        return given
+
+    def _looks_like_ranking(self, priority: Floats) -> bool:
+        """Say whether an action both leaves its space and asks for fewer seats than are open."""
+        unfilled = (priority > 0).sum(axis=1) < self.open_seats().max(axis=1)
+        return bool((unfilled & (priority.min(axis=1) < -1)).any())
+
+    def action_by_rank(self, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
+        """Return the action that fills every seat, Tier 3's first, from the highest number down."""
+        behind = (-_numbers(numbers, shape)[0]).argsort(kind="stable").argsort().reshape(shape)
+        return (1 - (1 - TIER3_PRIORITY) * behind / shape[-1]).astype(np.float32)
 
     def action_for(self, tiers: Any, shape: tuple[int, ...]) -> np.ndarray:
         """Return the action that gives exactly these tiers, or say which limit they break."""
@@ -185,6 +201,20 @@ class ClassroomBatch:
             if needed > left + scenario.money_rounding:
                 raise RtiplanError(f"These tiers cost {needed:.6g}, and {left:.6g} is left.")
         return ((tier - 1) * TIER3_PRIORITY).astype(np.float32)
+
+
+def _numbers(action: Any, shape: tuple[int, ...]) -> tuple[Floats, float, float]:
+    """Return an action as (classrooms, students), checked, with its lowest and highest entries."""
+    try:
+        given = np.asarray(action)
+    except ValueError:
+        given = np.empty(0)
+    if given.shape == shape and given.dtype.kind in "biuf":
+        lowest, highest = float(given.min()), float(given.max())
+        if math.isfinite(lowest) and math.isfinite(highest):
+            return np.array(given, dtype=float, order="C", ndmin=2), lowest, highest
+    each = f" for each of {shape[0]} classrooms" if len(shape) > 1 else ""
+    raise RtiplanError(f"An action is {shape[-1]} finite numbers, one a student{each}.")
 
 
 def check_render_mode(render_mode: str | None) -> str | None:

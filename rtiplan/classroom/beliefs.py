@@ -14,7 +14,7 @@ from rtiplan.classroom.scenario import ObsType, Scenario
 from rtiplan.estimation.arrays import Floats, ends
 from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.growth.dynamics import LEVEL
-from rtiplan.estimation.growth.model import GrowthModel, ModelSource, model_of
+from rtiplan.estimation.growth.model import GrowthModel, ModelSource
 from rtiplan.estimation.growth.process import GrowthProcess
 from rtiplan.estimation.records import History
 from rtiplan.estimation.statespace import kalman
@@ -36,7 +36,7 @@ def beliefs(
     """
     if not isinstance(scenario, Scenario):
         raise WrongTypeError.of(scenario, "a Scenario, such as env.unwrapped.scenario")
-    model, step = model_of(model or scenario), observation["step"]
+    model, step = scenario.believed(model), observation["step"]
     classrooms = max(_BATCH // (scenario.n_students * (np.max(step) + 1)), 1)
     if np.size(step) <= classrooms:
         return _believed(observation, scenario, model)
@@ -112,6 +112,7 @@ class _Believer:
     def _widen(self, space: Any, plain: Any) -> spaces.Dict:
         if not (isinstance(space, spaces.Dict) and all(space.get(n) == plain[n] for n in plain)):
             raise RtiplanError("Add the beliefs before any wrapper that reshapes the observation.")
+        self.scenario.believed(self.model)
         each = spaces.Box(-SCORE_BOUND, SCORE_BOUND, (self.scenario.n_students,), dtype=np.float64)
         return spaces.Dict({**space.spaces, **{f"belief_{name}": each for name in _NAMES}})
 

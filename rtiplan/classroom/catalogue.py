@@ -1,22 +1,27 @@
 """The named scenarios, and a district's twin."""
 
 import math
-from dataclasses import fields, replace
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from rtiplan.classroom.scenario import Scenario
-from rtiplan.estimation.arrays import evenly_spaced
+from rtiplan.classroom.twin import TWIN_DRAWS, twin_fields
+from rtiplan.estimation.arrays import Floats, evenly_spaced
 from rtiplan.estimation.clock import WEEK
 from rtiplan.estimation.errors import RtiplanError
-from rtiplan.estimation.growth.model import GrowthModel, model_of
-from rtiplan.estimation.reading.cells import grade_label
+from rtiplan.estimation.growth.model import GrowthModel
 
 if TYPE_CHECKING:
     from rtiplan.rosters.trial import TrialEffect
+
+_MADE_FOR, _PEAK_WIDTH = -0.8, 0.6  # the level at which an effect peaks, and its SD, in SDs
+
+
+def _peak(level: Floats) -> Floats:
+    return 0.5 * np.exp(-0.5 * ((level - _MADE_FOR) / _PEAK_WIDTH) ** 2)
+
 
 _SETTINGS: dict[str, dict[str, Any]] = {
     "almond": {},
@@ -29,6 +34,8 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     },
     "three_tiers": {"model": GrowthModel(tier3_eff=0.7)},
     "level_effect": {"model": GrowthModel(treat_eff=0.4, treat_by_level=0.15)},
+    "peaked_effect": {"model": GrowthModel(treat_eff=0.0, treat_shape=_peak)},
+    "fading": {"model": GrowthModel(retained=0.43)},  # as published: see docs/effect.md
     "small_groups": {"model": GrowthModel(group_std=0.15)},
     "absences": {"absence": 0.15},
     "mastery_logs": {"model": GrowthModel(treat_by_eta=-0.2), "sections": 8},
@@ -37,7 +44,6 @@ SCENARIOS = tuple(_SETTINGS)
 
 _SEATS_TO_A_TIER3_SEAT = 4
 _BUDGET_A_SEAT = 0.8  # less than Tier 2 alone could spend, so that the money binds
-_TWIN_DRAWS = 1000
 
 
 def make_scenario(
@@ -52,14 +58,14 @@ def make_scenario(
     """Return a scenario, by name or as given, with these of its fields changed.
 
     With a `fit`, each episode's truth is a draw from its posterior, and policies believe
-    `fit.model`. `grade` picks the fit's windows; the default is the grade tested first.
+    `fit.model`. `grade` picks a grade's windows and effect, in place of the first's windows.
     `programme` picks one of Tier 2's, in place of their average. With a `trial`, the effect and
     its dependence on eta are drawn from that.
     """
     if fit is not None:
         if "model" in changes:
             raise RtiplanError("Give a model or a fit, not both.")
-        changes |= _twin(fit, grade, programme)
+        changes |= twin_fields(fit, grade, programme)
         if scenario == "almond" and (times := _window_times(changes["model"])) is not None:
             changes.setdefault("schedule", times)
     elif grade is not None:
@@ -84,32 +90,6 @@ def _named(scenario: str, changes: dict[str, Any]) -> Scenario:
     return made
 
 
-def _twin(fit: Any, grade: str | int | None, programme: str | None) -> dict[str, Any]:
-    if hasattr(fit, "predictor"):
-        raise RtiplanError("A fit_lps result goes in trial=TrialEffect(...), not in fit=.")
-    model = model_of(fit)
-    if grade is not None:
-        model = _for_grade(model, grade_label(str(grade)))
-    if getattr(fit, "levels", None) or (programme is not None and hasattr(fit, "breakdown")):
-        # Imported here because it brings in the estimator, which few classrooms need.
-        from rtiplan.estimation.effect.forecasting import drawn_model, of_programme
-
-        fit, kept = replace(fit, model=model), evenly_spaced(fit.draws["effect"].size, _TWIN_DRAWS)
-        fit = fit if programme is None else of_programme(fit, programme)
-        return {"model": fit.model, "draws": tuple(drawn_model(fit, draw) for draw in kept)}
-    if isinstance(fit, GrowthModel):
-        spread = ndtri((np.arange(_TWIN_DRAWS) + 0.5) / _TWIN_DRAWS)
-        drawn = {"treat_eff": model.treat_eff + model.treat_std * spread}
-    else:
-        names = [each.name for each in fields(model) if each.name in fit.draws]
-        drawn = {name: fit.draws[name].ravel() for name in names}
-    draws = (
-        replace(model, treat_std=0.0, **{name: values[index] for name, values in drawn.items()})
-        for index in evenly_spaced(len(drawn["treat_eff"]), _TWIN_DRAWS)
-    )
-    return {"model": model, "draws": tuple(draws)}
-
-
 def _from_trial(trial: "TrialEffect", made: Scenario, given: dict[str, Any]) -> dict[str, Any]:
     """Return the fields that a trial sets, apart from those that the user has `given`."""
     # Imported here because it brings in the readers, which few classrooms need.
@@ -119,7 +99,7 @@ def _from_trial(trial: "TrialEffect", made: Scenario, given: dict[str, Any]) -> 
     if found.measurement != "rasch" or found.b2.any():
         raise RtiplanError("The classroom has Rasch logs and an effect that is linear in eta.")
     near = np.array([made.benchmark])
-    growth, kept = made.draws or (made.model,), evenly_spaced(len(found.b0), _TWIN_DRAWS)
+    growth, kept = made.draws or (made.model,), evenly_spaced(len(found.b0), TWIN_DRAWS)
     pairs = zip(range(max(len(growth), len(kept))), cycle(growth), cycle(kept))
     sections = made.sections if "sections" in given else round(trial.sections) or made.sections
     changes = {
@@ -130,17 +110,8 @@ def _from_trial(trial: "TrialEffect", made: Scenario, given: dict[str, Any]) -> 
     return {name: value for name, value in changes.items() if name not in given} | {
         "model": trial.converted(made.model, near),
         "draws": tuple(trial.converted(each, near, row) for _, each, row in pairs),
+        "seated_ranges": None,  # the effect is no longer the records'
     }
-
-
-def _for_grade(model: GrowthModel, grade: str) -> GrowthModel:
-    if model.windows is None:
-        raise RtiplanError("This fit is the same for every grade, so leave out grade=.")
-    table = model.windows.table
-    if not (table.grade == grade).any():
-        known = ", ".join(table.grade.unique())
-        raise RtiplanError(f"The fit has no scores for grade {grade}; it knows {known}.")
-    return replace(model, windows=replace(model.windows, table=table[table.grade == grade]))
 
 
 def _window_times(model: GrowthModel) -> np.ndarray | None:

@@ -41,7 +41,7 @@ class ClassroomEnv(gymnasium.Env[ObsType, np.ndarray]):
     `Box(-1, 1, (n_students,))`: a priority for each student. Those above zero are seated,
     highest first, while seats and money last. So a vector of ones and zeros is a placement.
     With three tiers, a priority above 0.5 asks for Tier 3, and failing that for Tier 2.
-    `action_for(tiers)` turns a placement into an action.
+    `action_for(tiers)` turns a placement into an action, and `action_by_rank` a ranking.
 
     ## Observation space
     A `Dict`. Proficiency, slope and responsiveness stay hidden.
@@ -102,6 +102,7 @@ class ClassroomEnv(gymnasium.Env[ObsType, np.ndarray]):
         self.action_space, self.observation_space = batch.action_space, batch.observation_space  # type: ignore[assignment]
         self.n_students, self.seats, self.model = made.n_students, made.seats, made.model
         self.schedule, self.objective = made.schedule, batch.objective
+        self.reward_kind = reward
         self.benchmark = np.full(made.n_students, made.benchmark)
 
     def reset(
@@ -130,6 +131,14 @@ class ClassroomEnv(gymnasium.Env[ObsType, np.ndarray]):
         Tiers that need more seats or money than there is raise an error.
         """
         return self._under_way().action_for(tiers, (self.n_students,))
+
+    def action_by_rank(self, numbers: Any) -> np.ndarray:
+        """Return the action that fills every seat from the highest of any numbers down."""
+        return self._batch.action_by_rank(numbers, (self.n_students,))
+
+    def check_action(self, action: Any) -> None:
+        """Raise an error for an action that `step` would refuse, or would only warn of."""
+        self._batch.priorities(action, (self.n_students,), strict=True)
 
     def dice(self) -> np.random.Generator:
         """Return a policy's random numbers for this decision. They touch no student's noise."""
@@ -160,6 +169,10 @@ class ClassroomEnv(gymnasium.Env[ObsType, np.ndarray]):
             "utility": batch.utility(score),
             "utility_without": batch.utility(without),
         }
+
+    def posterior_draw(self) -> int:
+        """Return which of a twin's `scenario.draws` is this year's truth. No policy may ask."""
+        return int(self._batch.cohorts.draw[0])
 
     def _under_way(self) -> ClassroomBatch:
         if self._batch.ended[0]:

@@ -1,27 +1,25 @@
 """Comparing policies on common random numbers."""
 
-import copy
 import math
-import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
 import pandas as pd
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from scipy.special import ndtri, stdtrit
 
-from rtiplan.classroom.beliefs import BeliefObservation
 from rtiplan.classroom.env import ClassroomEnv, Policy
-from rtiplan.classroom.rollouts import check_policy, classroom_of, rollout
-from rtiplan.classroom.scenario import Scenario, tiers_of
-from rtiplan.estimation.arrays import Floats
+from rtiplan.classroom.episodes import MEASURES, TRAITS, play, rewards_without_support
+from rtiplan.classroom.posterior_means import PosteriorMeans
+from rtiplan.classroom.rollouts import check_policy, classroom_of, is_built_in
+from rtiplan.classroom.scenario import Scenario
+from rtiplan.estimation.arrays import Floats, Ints
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.values import interval_level, whole_number
-from rtiplan.estimation.workers import Workers, run_tasks
+from rtiplan.estimation.workers import Workers
 from rtiplan.planning.objectives import objective_named
 
 if TYPE_CHECKING:
@@ -31,12 +29,9 @@ Selector = Callable[[pd.DataFrame], Any]
 """Marks a subgroup's rows in the table of all simulated students."""
 
 ALL = "all"
-_TRAITS = ("proficiency", "slope", "eta", "true_score_without", "utility_without")
-_MEASURES = ("utility", "gain", "reached", "seat_years", "cost")
-_TWIN_NOTE = "These average over the fit's posterior. They do not show that the effect is real."
+_TWIN_NOTE = "The intervals hold what the fit leaves unknown, as well as the simulation's error."
 _MAX_OUTCOMES = 20_000_000  # 800 MB of measures
-_TASK_SECONDS = 0.5  # long beside the cost of sending a task to a worker
-_STATELESS_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, BeliefObservation)
+_NEARLY_EMPTY = 0.1  # the share of the seats under which a policy has probably misread the action
 
 
 @dataclass(frozen=True)
@@ -79,16 +74,20 @@ class Evaluation:
     level: float
     totals: dict[str, Floats]  # by subgroup: (episodes, policies, measures), summed over members
     members: dict[str, Floats]  # by subgroup: (episodes,)
+    draws: Ints  # which of a twin's draws was each episode's truth
+    is_wrapped: bool = False  # the figures for all students are in a wrapper's reward
+    notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         lines = [self._caption, self.table.round(4).to_string()]
-        return "\n".join(lines + [_TWIN_NOTE] * bool(self.scenario.draws))
+        return "\n".join([*lines, *self.notes])
 
     @property
     def _caption(self) -> str:
-        unit = objective_named(self.scenario.objective).unit
+        unit = f"{objective_named(self.scenario.objective).unit} per student"
+        unit = "the wrapper's reward" if self.is_wrapped else unit
         floor = self.baseline or "no support"
-        return f"Gain over {floor}, in {unit} per student, with {100 * self.level:g}% intervals"
+        return f"Gain over {floor}, in {unit}, with {100 * self.level:g}% intervals"
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -103,14 +102,15 @@ class Evaluation:
 
     @property
     def rewards(self) -> pd.DataFrame:
-        """The objective in each episode (rows, by seed) under each policy."""
-        means = self.totals[ALL][..., _MEASURES.index("utility")] / self.scenario.n_students
+        """The objective, or a wrapper's reward, in each episode (rows) under each policy."""
+        means = self.totals[ALL][..., MEASURES.index("utility")] / self.scenario.n_students
         return pd.DataFrame(means, pd.Index(self.seeds, name="seed"), list(self.policies))
 
     def compare(self, policy: str, other: str, students: str = ALL) -> pd.Series:
         """Return the paired difference between two policies, and the ratio of their gains.
 
-        The ratio is of gains over no support. Its interval is NaN if `other`'s could be zero.
+        The ratio is of gains over no support. On a twin the intervals are the posterior's.
+        Otherwise the ratio's is Fieller's, which is NaN if `other`'s gain could be zero.
         """
         own, theirs = (self._gains(name, students) for name in (policy, other))
         figures = *self._ratio(own - theirs, self.members[students]), *self._ratio(own, theirs)
@@ -123,23 +123,37 @@ class Evaluation:
         for name, known in ((policy, self.policies), (students, tuple(self.totals))):
             if name not in known:
                 raise RtiplanError(f"There is no {name!r}. There are: {', '.join(known)}.")
-        return self.totals[students][:, self.policies.index(policy), _MEASURES.index("gain")]
+        return self.totals[students][:, self.policies.index(policy), MEASURES.index("gain")]
 
     def _table(self, students: str) -> pd.DataFrame:
         members, floor = self.members[students], self._gains(self.baseline, students)
         means = self.totals[students].sum(axis=0) / (members.sum() or np.nan)
-        table = pd.DataFrame(means, pd.Index(self.policies, name="policy"), _MEASURES)
+        measures = MEASURES[: means.shape[1]]
+        table = pd.DataFrame(means, pd.Index(self.policies, name="policy"), measures)
         gains = [self._gains(name, students) - floor for name in self.policies]
         table[["gain", "lower", "upper"]] = [self._ratio(gain, members) for gain in gains]
         table["ahead"] = (np.array(gains) > 0).sum(axis=1) / ((members > 0).sum() or np.nan)
-        return table[
-            ["utility", "gain", "lower", "upper", "ahead", "reached", "seat_years", "cost"]
-        ]
+        columns = ["utility", "gain", "lower", "upper", "ahead", "reached", "seat_years", "cost"]
+        if "placements" in table:
+            table["extrapolated"] /= table.placements.where(table.placements > 0)
+            columns.append("extrapolated")
+        return table[columns]
+
+    @cached_property
+    def _posterior_means(self) -> PosteriorMeans:
+        return PosteriorMeans(self.scenario.course, self.draws)
 
     def _ratio(self, top: Floats, bottom: Floats) -> tuple[float, float, float]:
-        """Return the ratio of two means over episodes, with Fieller's interval."""
+        """Return the ratio of two means over episodes, with its interval."""
         if not bottom.mean():
             return math.nan, math.nan, math.nan
+        if not self.scenario.draws:
+            return self._fieller(top, bottom)
+        tops, bottoms = self._posterior_means(np.column_stack([top, bottom])).T
+        lower, upper = np.quantile(tops / bottoms, [(1 - self.level) / 2, (1 + self.level) / 2])
+        return top.mean() / bottom.mean(), lower, upper
+
+    def _fieller(self, top: Floats, bottom: Floats) -> tuple[float, float, float]:
         ratio, count = top.mean() / bottom.mean(), len(top)
         t_squared = stdtrit(count - 1, (1 + self.level) / 2) ** 2
         covariance = t_squared / count * np.cov(top - ratio * bottom, bottom)
@@ -171,7 +185,7 @@ class Evaluation:
         for axes in panels[len(self.totals) :]:
             axes.remove()
         panels[0].set_ylim(len(place) - 0.5, -0.5)
-        caption = self._caption + f"\n{_TWIN_NOTE}" * bool(self.scenario.draws)
+        caption = "\n".join([self._caption, *self.notes])
         figure.supxlabel(caption, fontsize=10, parse_math=False)
         return figure
 
@@ -189,9 +203,10 @@ def evaluate(
 ) -> Evaluation:
     """Run every policy on the same `episodes` classes, whose noise no action changes.
 
-    `env` is a classroom, perhaps wrapped, a `Scenario` or its name. Gains are over no support,
-    or over the policy named as `baseline`. `subgroups` adds to the standard ones: each is a
-    `Subgroup`, or a function that marks rows of a table of all the simulated students.
+    `env` is a classroom, a `Scenario` or its name. A wrapper's reward counts, as in `rollout`.
+    Gains are over no support, or over the policy named as `baseline`. `subgroups` adds to the
+    standard ones: each is a `Subgroup`, or a function that marks rows of a table of all the
+    simulated students.
     """
     if isinstance(env, Scenario | str):
         env = ClassroomEnv(scenario=env)
@@ -206,19 +221,38 @@ def evaluate(
     if taken := standard.keys() & (subgroups or {}).keys():
         raise RtiplanError(f"There is a subgroup called {min(taken)!r} already.")
     seeds = np.random.default_rng(whole_number(seed, "seed")).integers(2**63, size=episodes)
-    traits, outcomes = _run(partial(_play, env, list(named.values())), seeds.tolist(), workers)
-    students = pd.DataFrame(dict(zip(_TRAITS, np.concatenate(traits, axis=1), strict=True)))
+    played = play(env, list(named.values()), seeds.tolist(), workers)
+    students = pd.DataFrame(dict(zip(TRAITS, np.concatenate(played.traits, axis=1), strict=True)))
     totals, members = {}, {}
     for name, select in {**standard, **(subgroups or {})}.items():
         marked = np.asarray(select(students))
         if marked.shape != (len(students),) or marked.dtype != bool:
             raise RtiplanError(f"Subgroup {name!r} must give True or False for each student.")
         marked = marked.reshape(episodes, -1).astype(float)
-        totals[str(name)] = np.einsum("epms,es->epm", outcomes, marked)
+        totals[str(name)] = np.einsum("epms,es->epm", played.outcomes, marked)
         members[str(name)] = marked.sum(axis=1)
+    notes = [_TWIN_NOTE] * bool(scenario.draws) + _empty_seats(scenario, named, totals[ALL])
+    rounding = 1e-9 * np.abs(played.outcomes[:, :, MEASURES.index("utility")]).max()
+    if is_wrapped := not np.allclose(played.rewards, played.own_rewards, 1e-9, rounding):
+        without = rewards_without_support(env, seeds.tolist(), workers)[:, None]
+        for name, reward in (("utility", played.rewards), ("gain", played.rewards - without)):
+            totals[ALL][..., MEASURES.index(name)] = reward * scenario.n_students
+        notes.append("That reward is the whole class's, so subgroups stay in the objective.")
     return Evaluation(
-        scenario, tuple(named), tuple(seeds.tolist()), baseline, level, totals, members
+        *(scenario, tuple(named), tuple(seeds.tolist()), baseline, level, totals, members),
+        *(played.draws, is_wrapped, tuple(notes)),
     )
+
+
+def _empty_seats(scenario: Scenario, policies: dict[str, Policy], totals: Floats) -> list[str]:
+    """Remark on each policy of the user's own that seats almost nobody."""
+    spent = totals[..., MEASURES.index("cost")].mean(axis=0)
+    return [
+        f"{name} seats almost nobody. Only priorities above zero are seated; "
+        "classroom.action_by_rank turns any ranking into an action."
+        for (name, policy), cost in zip(policies.items(), spent, strict=True)
+        if cost < _NEARLY_EMPTY * scenario.money and not is_built_in(policy)
+    ]
 
 
 def _named(policies: Any) -> dict[str, Policy]:
@@ -251,45 +285,3 @@ def _standard_subgroups(scenario: Scenario) -> dict[str, Selector]:
         groups["eta below 0"] = lambda students: students.eta < 0
         groups["eta above 0"] = lambda students: students.eta >= 0
     return groups
-
-
-def _run(play: Callable, seeds: list[int], workers: Workers) -> tuple[Floats, Floats]:
-    """Play the episodes, in other processes if that pays. How they are split changes nothing."""
-    parts = [play(seeds[:1])]  # this one loads the compiled code
-    start = time.perf_counter()
-    parts.append(play(seeds[1:2]))
-    each = max(time.perf_counter() - start, 1e-5)
-    size = math.ceil(min(_TASK_SECONDS / each, len(seeds) / 2))
-    tasks = [seeds[first : first + size] for first in range(2, len(seeds), size)]
-    parts += run_tasks(play, tasks, workers, "Episodes", each * len(seeds))
-    traits, outcomes = zip(*(episode for part in parts for episode in part), strict=True)
-    return np.array(traits), np.array(outcomes)
-
-
-def _play(env: gymnasium.Env, policies: list[Policy], seeds: list[int]) -> list[tuple]:
-    """Return each episode's traits (traits, students) and outcomes (policies, measures, ...)."""
-    # The caller's classroom may be in mid-year, and threads must not share one.
-    scenario = classroom_of(env).scenario
-    shared = {id(fixed): fixed for fixed in (scenario, scenario.course)}
-    own, remembers = copy.deepcopy(env, dict(shared)), _may_remember(env)
-    episodes = []
-    for seed in seeds:
-        outcomes = []
-        for policy in policies:
-            year = rollout(copy.deepcopy(env, dict(shared)) if remembers else own, policy, seed)
-            truth, tiers = year.truth, tiers_of(year.observation)
-            if not truth:
-                raise RtiplanError("A wrapper ended the year early, so it has no outcome.")
-            years = np.diff(scenario.schedule) @ np.array([tiers == 2, tiers == 3])
-            gain = truth["utility"] - truth["utility_without"]
-            reached = truth["true_score"] >= scenario.benchmark
-            outcomes.append((truth["utility"], gain, reached, sum(years), scenario.costs @ years))
-        episodes.append((np.array([truth[name] for name in _TRAITS]), np.array(outcomes)))
-    return episodes
-
-
-def _may_remember(env: gymnasium.Env) -> bool:
-    """Say whether a wrapper may carry something past a reset, as `NormalizeObservation` does."""
-    while isinstance(env, _STATELESS_WRAPPERS):
-        env = env.env
-    return env is not env.unwrapped

@@ -9,7 +9,8 @@ from rtiplan.causal.reads import Reads
 from rtiplan.classroom.beliefs import beliefs
 from rtiplan.classroom.env import ClassroomEnv
 from rtiplan.classroom.scenario import ObsType, Scenario
-from rtiplan.estimation.growth.model import GrowthModel, ModelSource, model_of
+from rtiplan.estimation.errors import RtiplanError
+from rtiplan.estimation.growth.model import GrowthModel, ModelSource
 from rtiplan.estimation.growth.outlook import IndividualEffect, Outlook
 from rtiplan.estimation.records import Horizon
 from rtiplan.planning.decision import Decision, decide
@@ -34,11 +35,13 @@ class PlannerPolicy:
 
     def bound(self, observation: ObsType, classroom: ClassroomEnv) -> float:
         """Return the most that any policy can expect to add, from now on, to the year's reward."""
+        if given := classroom.scenario.own_parts.given:
+            raise RtiplanError(f"The bound does not hold with the classroom's own {given[0]}.")
         decision = PlannerPolicy(self.model)._decide(observation, classroom.scenario)
         return decision.bound / classroom.scenario.n_students
 
     def _decide(self, observation: ObsType, scenario: Scenario) -> Decision:
-        model, size = model_of(self.model or scenario), scenario.n_students
+        model, size = scenario.believed(self.model), scenario.n_students
         times = scenario.decision_times[scenario.stops >= observation["step"]]
         ahead, one_cell = np.full(size, times[-1] - times[0]), np.zeros(size, dtype=np.int64)
         seats = scenario.capacity[: 1 + bool(scenario.tier3_seats)]

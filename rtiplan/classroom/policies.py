@@ -8,7 +8,7 @@ import numpy as np
 
 from rtiplan.causal.reads import Reads
 from rtiplan.classroom.env import ClassroomEnv
-from rtiplan.classroom.scenario import TIER3_PRIORITY, ObsType, Scenario, tiers_of
+from rtiplan.classroom.scenario import TIER3_PRIORITY, ObsType, tiers_of
 from rtiplan.estimation.arrays import Floats
 from rtiplan.estimation.growth.cut_score import CutScore, cut_in_sds
 from rtiplan.progress_rules import GoalLine, Progress, four_point_rule, trend_line_rule
@@ -56,7 +56,7 @@ class CutScorePolicy:
     reads: ClassVar[frozenset[Reads]] = frozenset({Reads.SCORE})
 
     def act(self, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
-        return _by_cuts(_standing(observation, classroom.scenario), self.share, self.tier3_share)
+        return _by_cuts(classroom.scenario.standing(observation), self.share, self.tier3_share)
 
 
 @dataclass(frozen=True)
@@ -82,10 +82,10 @@ class OverridePolicy:
 
     def act(self, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
         scenario = classroom.scenario
-        standing = _standing(observation, scenario)
+        standing = scenario.standing(observation)
         if self.override:
             view = self._rule.teachers_view(classroom.hidden_states(self), classroom.dice())
-            judged = _in_sds(view, observation["step"], scenario)
+            judged = scenario.in_sds(view, observation["step"])
             standing = np.where(np.isnan(view), standing, judged)
         return _by_cuts(standing, self.share, self.tier3_share)
 
@@ -97,7 +97,7 @@ class LowestFirstPolicy:
     reads: ClassVar[frozenset[Reads]] = frozenset({Reads.SCORE, Reads.CLASSMATES})
 
     def act(self, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
-        return _action(3, np.nan_to_num(_standing(observation, classroom.scenario)))
+        return _action(3, np.nan_to_num(classroom.scenario.standing(observation)))
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class _GoalLinePolicy:
 
     def act(self, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
         scenario, step = classroom.scenario, int(observation["step"])
-        standing, times = _standing(observation, scenario), scenario.schedule
+        standing, times = scenario.standing(observation), scenario.schedule
         scores = np.where(observation["observed"], observation["scores"], np.nan)
         tiers = np.vstack([np.ones(scenario.n_students, int), tiers_of(observation)[:step]])
         wanted = np.where(tiers[-1] > 1, tiers[-1], 1 + (standing < cut_in_sds(self.share)))
@@ -138,19 +138,6 @@ class TrendLinePolicy(_GoalLinePolicy):
     """As `FourPointPolicy`, by whether the trend of six or more scores is steeper than the goal."""
 
     _rule = trend_line_rule
-
-
-def _in_sds(score: Floats, test: np.ndarray, scenario: Scenario) -> Floats:
-    mean, std = scenario.score_norms
-    return (scenario.model.scale.to_scaled(score) - mean[test]) / std[test]
-
-
-def _standing(observation: ObsType, scenario: Scenario) -> Floats:
-    """Return each student's latest score in SDs from that test's mean, or NaN if there is none."""
-    observed, student = observation["observed"], np.arange(scenario.n_students)
-    test = len(observed) - 1 - observed[::-1].argmax(axis=0)
-    standing = _in_sds(observation["scores"][test, student], test, scenario)
-    return np.where(observed[test, student], standing, np.nan)
 
 
 def _by_cuts(standing: Floats, share: float, tier3_share: float) -> np.ndarray:

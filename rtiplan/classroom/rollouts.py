@@ -16,6 +16,8 @@ from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.growth.simulation import group_labels, long_table, numbered_ids
 from rtiplan.estimation.values import whole_number
 
+_BASELINE_MODULES = ("rtiplan.classroom.policies", "rtiplan.classroom.planner_policy")
+
 
 class Trial(NamedTuple):
     """The first two arguments of `fit_lps`."""
@@ -34,6 +36,7 @@ class Rollout:
     truth: dict[str, Floats]  # empty if a wrapper cut the year short
     reads: frozenset[Reads]
     seed: int
+    draw: int = 0  # which of a twin's `scenario.draws` was the truth
 
     def __repr__(self) -> str:
         return f"Rollout({self.scenario.n_students:,} students, reward {self.reward:.4g})"
@@ -127,14 +130,22 @@ def check_policy(policy: object) -> None:
         )
 
 
-def _is_built_in(policy: Policy) -> bool:
-    return str(getattr(policy.act, "__module__", "")).startswith("rtiplan.")
+def is_built_in(policy: Policy) -> bool:
+    return getattr(policy.act, "__module__", "") in _BASELINE_MODULES
 
 
 def _rescales_actions(env: gymnasium.Env) -> bool:
     space, plain = env.action_space, env.unwrapped.action_space
     clips = isinstance(space, gymnasium.spaces.Box) and not space.is_bounded()  # as ClipAction does
     return space is not plain and space != plain and not clips
+
+
+def _has_action_wrapper(env: gymnasium.Env) -> bool:
+    while isinstance(env, gymnasium.Wrapper) and env.action_space is env.unwrapped.action_space:
+        if isinstance(env, gymnasium.ActionWrapper):
+            break
+        env = env.env
+    return env is not env.unwrapped
 
 
 def _act(policy: Policy, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
@@ -153,17 +164,28 @@ def rollout(env: gymnasium.Env, policy: Policy, seed: int = 0) -> Rollout:
     """Run one year. The same seed gives the students the same noise under any policy."""
     classroom = classroom_of(env)
     check_policy(policy)
-    if _is_built_in(policy) and _rescales_actions(env):
+    if is_built_in(policy) and _rescales_actions(env):
         raise RtiplanError(
             "A wrapper has changed the action space, and rtiplan's policies give plain priorities. "
             "Leave the wrapper off, and convert the action in the act of a policy that needs that."
         )
     observation, _ = env.reset(seed=(seed := whole_number(seed, "seed")))
     total, terminated, truncated = 0.0, False, False
+    is_checked = not is_built_in(policy) and not _has_action_wrapper(env)
     while not (terminated or truncated):
         action = _act(policy, observation, classroom)
+        if is_checked:
+            classroom.check_action(action)
         observation, reward, terminated, truncated, _ = env.step(action)
         total += float(reward)
     truth = classroom.outcomes() if terminated else {}
     reads = frozenset(getattr(policy, "reads", ()))
-    return Rollout(total, classroom.scenario, classroom.observe(), truth, reads, seed)
+    return Rollout(
+        total,
+        classroom.scenario,
+        classroom.observe(),
+        truth,
+        reads,
+        seed,
+        classroom.posterior_draw(),
+    )

@@ -1,7 +1,7 @@
 """Everything about a classroom's year that an agent may know beforehand."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,9 @@ from rtiplan.estimation.arrays import Floats, Ints
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.cohorts import GROUP_SIZE, Course
 from rtiplan.estimation.growth.cut_score import score_quantile
-from rtiplan.estimation.growth.model import GrowthModel
+from rtiplan.estimation.growth.model import GrowthModel, ModelSource, model_of
+from rtiplan.estimation.growth.overlap import SeatedRange
+from rtiplan.estimation.growth.own_parts import OwnParts, check_parts
 from rtiplan.estimation.records import History
 from rtiplan.estimation.values import amount, finite_score, tier_costs, whole_number
 from rtiplan.planning.objectives import objective_named
@@ -23,6 +25,7 @@ TIER3_PRIORITY = 0.5  # with three tiers, a higher priority asks for Tier 3
 _BENCHMARK_SHARE = 0.25  # of students without support fall short of the default benchmark
 _COSTS = (1.0, 3.0)  # of a student-year in Tiers 2 and 3
 _DIFFICULTY_RANGE = 1.5  # logits either side of the average student
+_FILLED_IN = ("schedule", "screenings", "decisions", "difficulty", "benchmark")
 _ROUNDING = 1e-9  # as a share of the money
 
 
@@ -37,7 +40,11 @@ class Scenario:
     n_students: int = 25
     seats: int = 4
     model: GrowthModel = field(default_factory=GrowthModel)
-    draws: tuple[GrowthModel, ...] = field(default=(), repr=False)
+    draws: Any = field(default=(), repr=False)  # models, or a column for each field that differs
+    seated_ranges: tuple[SeatedRange, ...] | None = field(default=None, repr=False)
+    dynamics: Any = None
+    observation: Any = None
+    effect: Any = None
     schedule: Any = None
     screenings: Any = None
     decisions: Any = None
@@ -55,7 +62,12 @@ class Scenario:
     _unset: tuple[str, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        self._set(_unset=tuple(name for name, value in vars(self).items() if value is None))
+        self._set(_unset=tuple(name for name in _FILLED_IN if getattr(self, name) is None))
+        if isinstance(columns := self.draws, Mapping) and isinstance(self.model, GrowthModel):
+            rows = zip(*columns.values(), strict=True)
+            changes = (dict(zip(columns, row, strict=True)) for row in rows)
+            self._set(draws=tuple(replace(self.model, **each) for each in changes))
+        check_parts(self.own_parts)
         if not all(isinstance(model, GrowthModel) for model in (self.model, *self.draws)):
             raise RtiplanError("model must be a GrowthModel. For a fit's twin, pass it as fit=.")
         self._check_limits()
@@ -124,8 +136,41 @@ class Scenario:
             raise RtiplanError(f"A scenario has no {unknown[0]!r}. It has: {', '.join(known)}.")
         stale: dict[str, Any] = dict.fromkeys(self._unset)
         if "model" in changes:
-            stale["draws"] = ()
+            stale |= {"draws": (), "seated_ranges": None}
         return replace(self, **stale | changes) if changes else self
+
+    def stored_fields(self) -> dict[str, Any]:
+        """Return the fields that a saved file holds in another form."""
+        if code := self.own_parts.given + ["objective"] * (not isinstance(self.objective, str)):
+            default = "'shortfall'" if code[0] == "objective" else None
+            raise RtiplanError(
+                f"A saved file holds no code, and this scenario's {code[0]} is a function. Save "
+                f"scenario.changed({code[0]}={default}), and give it again after loading."
+            )
+        names = [each.name for each in fields(GrowthModel)]
+        columns = {name: [getattr(draw, name) for draw in self.draws] for name in names}
+        differing = {
+            name: values
+            for name, values in columns.items()
+            if name == "treat_eff" or any(value != getattr(self.model, name) for value in values)
+        }
+        return dict.fromkeys(self._unset) | {"draws": differing}
+
+    @property
+    def own_parts(self) -> OwnParts:
+        return OwnParts(self.dynamics, self.observation, self.effect)
+
+    def believed(self, model: ModelSource | None) -> GrowthModel:
+        """Return what the filter and the planner go by: `model`, or else the scenario's own."""
+        if model is None and (given := " and ".join(self.own_parts.given)):
+            raise RtiplanError(
+                f"The filter and the planner cannot use this classroom's own {given}. They can "
+                "use a GrowthModel: straight growth with normal noise; normal errors, on any "
+                "rising scale; and an effect that fades, or depends on tier, eta or any function "
+                "of level (treat_shape). Name the model that they should believe, as in "
+                "PlannerPolicy(scenario.model) or BeliefObservation(env, scenario.model)."
+            )
+        return model_of(model or self)
 
     @cached_property
     def course(self) -> Course:
@@ -169,6 +214,18 @@ class Scenario:
     def score_norms(self) -> tuple[Floats, Floats]:
         """The mean and SD of each test's scaled scores, without support."""
         return self.model.process.score_moments(self.schedule)
+
+    def in_sds(self, score: Floats, test: Any) -> Floats:
+        """Return scores on these tests in SDs from the mean of students without support."""
+        mean, std = self.score_norms
+        return (self.model.scale.to_scaled(score) - mean[test]) / std[test]
+
+    def standing(self, observation: ObsType, by_test: int | None = None) -> Floats:
+        """Return each student's latest score `in_sds`, up to a test. It is NaN if there is none."""
+        observed = observation["observed"][: None if by_test is None else by_test + 1]
+        latest = len(observed) - 1 - observed[::-1].argmax(axis=0), np.arange(self.n_students)
+        standing = self.in_sds(observation["scores"][latest], latest[0])
+        return np.where(observed[latest], standing, np.nan)
 
     def history(self, observation: ObsType) -> History:
         """Return what the filter reads: a row for each student and test so far.

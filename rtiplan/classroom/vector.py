@@ -112,6 +112,10 @@ class ClassroomVectorEnv(VectorEnv[ObsType, np.ndarray, np.ndarray]):
         """Return the actions that give these tiers (classrooms, students), as `ClassroomEnv`."""
         return self._batch.action_for(tiers, self._shape)
 
+    def action_by_rank(self, numbers: Any) -> np.ndarray:
+        """Return the actions that fill every seat from the highest of any numbers down."""
+        return self._batch.action_by_rank(numbers, self._shape)
+
     def _info(self, mask: Bools) -> dict[str, Any]:
         info: dict[str, Any] = {}
         for name, values in self._batch.reveal().items() if self.reveal else ():

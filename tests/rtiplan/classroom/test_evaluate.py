@@ -84,7 +84,8 @@ def test_a_twin_shows_how_often_support_does_harm():
     twin = rp.make_scenario(fit=rp.GrowthModel(treat_eff=0.25, treat_std=0.25))
     result = rp.evaluate(twin, [rp.LowestFirstPolicy()], 400)
     assert result.table.ahead.item() == pytest.approx(stats.norm.cdf(1), abs=0.06)
-    assert "do not show that the effect is real" in repr(result)
+    assert result.table.lower.item() < 0
+    assert "what the fit leaves unknown" in repr(result)
 
 
 def test_the_plot_draws_each_table(result, tmp_path):
@@ -136,3 +137,62 @@ def test_wrappers_that_would_change_what_a_baseline_means_are_refused():
         rp.rollout(rescaled, rp.CutScorePolicy())
     with pytest.raises(rp.RtiplanError, match="before any wrapper"):
         rp.BeliefObservation(wrappers.FrameStackObservation(rp.ClassroomEnv(), 2))
+
+
+class SeatCost(gymnasium.Wrapper):
+    """Charges for each seat, and pays a constant that no policy earns."""
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        seats = observation["seated"][observation["step"] - 1].sum()
+        return observation, reward + 1 - 0.01 * seats, *rest
+
+
+@pytest.mark.parametrize("reward", ["final", "gain"])
+def test_a_wrappers_reward_counts_as_it_does_in_a_rollout(reward):
+    env = SeatCost(rp.ClassroomEnv(reward=reward))
+    plain, charged = (rp.evaluate(each, POLICIES, 4) for each in (env.unwrapped, env))
+    replayed = [rp.rollout(env, POLICIES["cut"], seed).reward for seed in charged.seeds]
+    assert charged.rewards.cut.tolist() == pytest.approx(replayed)
+    seats = plain.table.seat_years * 25 / 0.1
+    assert charged.table.gain.tolist() == pytest.approx((plain.table.gain - 0.01 * seats).tolist())
+    assert charged.subgroups.equals(plain.subgroups)
+    assert "the wrapper's reward" in repr(charged) and "wrapper" not in repr(plain)
+
+
+def test_a_year_without_support_is_found_through_a_rescaled_action():
+    class Everyone:
+        def act(self, observation, classroom):
+            return np.full(25, 3, np.float32)
+
+    wrappers, ends = gymnasium.wrappers, np.float32([1, 3])
+    env = wrappers.TransformReward(
+        wrappers.RescaleAction(rp.ClassroomEnv(), *ends), lambda r: 2 * r
+    )
+    doubled, plain = (
+        rp.evaluate(each, [Everyone()], 3).table.gain.item() for each in (env, env.env)
+    )
+    assert doubled == pytest.approx(2 * plain)
+
+
+class ByScore:
+    def __init__(self, action):
+        self.action = action
+
+    def act(self, observation, classroom):
+        return self.action(observation["scores"][observation["step"]], classroom)
+
+
+def test_minus_the_score_is_not_passed_over_in_silence():
+    env = rp.ClassroomEnv(model=rp.GrowthModel(100, 30), tier3_seats=1)
+    with pytest.raises(rp.RtiplanError, match="action_by_rank"):
+        rp.evaluate(env, [ByScore(lambda score, _: -score)], 2)
+    with pytest.warns(UserWarning, match="action_by_rank"):
+        env.step(-env.reset(seed=0)[0]["scores"][0])
+    policies = {
+        "scaled": ByScore(lambda score, _: -score / 1000),
+        "ranked": ByScore(lambda score, classroom: classroom.action_by_rank(-score)),
+    }
+    result = rp.evaluate(env, policies | POLICIES, 3)
+    assert result.rewards.ranked.tolist() == result.rewards.lowest.tolist()
+    assert [note.split(".")[0] for note in result.notes] == ["scaled seats almost nobody"]

@@ -1,0 +1,1 @@
+"""How other rules would have done on a district's own records."""

@@ -1,0 +1,144 @@
+"""The rules that a replay can try, and what they may look at."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rtiplan.classroom.replay.past import Past
+from rtiplan.estimation.arrays import Bools, Floats, Ints
+from rtiplan.estimation.errors import RtiplanError
+from rtiplan.estimation.growth.forecast import Forecast
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Candidates:
+    """The students at a screening, as they would have stood under a rule. Each is an array."""
+
+    _past: Past
+    _rows: Ints
+    _shift: Floats  # the proficiency that they would have had, less what they did have
+    was_seated: Bools  # the rule gave them a seat after their screening before
+    rng: np.random.Generator
+
+    @cached_property
+    def score(self) -> Floats:
+        past, scale = self._past, self._past.model.scale
+        real, norms = past.history.score[self._rows], past.norms.take(self._rows)
+        scaled = scale.to_scaled(real)
+        # A score at a bound does not show how far beyond it the student stood, so it stays.
+        moves = (self._shift != 0) & (norms.floor < scaled) & (scaled < norms.ceiling)
+        scaled = np.clip(scaled + norms.spread * self._shift, norms.floor, norms.ceiling)
+        return np.where(moves, scale.to_points(scaled), real)
+
+    @cached_property
+    def standing(self) -> Floats:
+        """The score in SDs from the mean of its grade and window."""
+        return (self.score - self._past.score_mean[self._rows]) / self._past.score_std[self._rows]
+
+    @property
+    def percentile(self) -> Floats:
+        """The share of that grade and window, in the whole district, who scored lower."""
+        return self._past.percentile(self._rows, self.standing)
+
+    @property
+    def chance(self) -> Floats:
+        """Of reaching the benchmark with no more support, from the screenings so far."""
+        return self._forecast.chance_of(self._past.spring_benchmark[self._rows])
+
+    @property
+    def shortfall(self) -> Floats:
+        """The points by which they are then expected to miss it."""
+        return self._forecast.shortfall(self._past.spring_benchmark[self._rows])
+
+    @property
+    def gain(self) -> Floats:
+        """How much of that a seat for the next period is expected to remove."""
+        supported = self._forecast.shifted(self._past.believed_gain[self._rows])
+        return self.shortfall - supported.shortfall(self._past.spring_benchmark[self._rows])
+
+    @property
+    def school(self) -> pd.Categorical:
+        return self._labels("school")
+
+    @property
+    def grade(self) -> pd.Categorical:
+        return self._labels("grade")
+
+    def _labels(self, name: str) -> pd.Categorical:
+        records = self._past.records
+        return records.table[name].array[records.screened][self._rows]
+
+    @cached_property
+    def _forecast(self) -> Forecast:
+        past, rows, whole = self._past, self._rows, self._past.forecast
+        left = past.process.effect.retention(past.remaining[rows]) * past.spring.spread[rows]
+        centre, (floor, ceiling) = whole.centre[rows] + left * self._shift, past.spring[-2:]
+        return replace(
+            whole, centre=centre, std=whole.std[rows], floor=floor[rows], ceiling=ceiling[rows]
+        )
+
+
+Rule = Callable[[Candidates], Any]
+"""Gives numbers, of which the highest get each site's seats; or True for each student to seat."""
+
+
+def _lowest_first(students: Candidates) -> Floats:
+    return -students.score
+
+
+def _largest_gain(students: Candidates) -> Floats:
+    # As in a plan, seats go by need until the effect is shown.
+    return students.gain if students._past.model.effect_is_shown else students.shortfall
+
+
+def _nearest_benchmark(students: Candidates) -> Floats:
+    return -np.abs(students.chance - 0.5)
+
+
+def _lottery(students: Candidates) -> Floats:
+    return students.rng.random(len(students.was_seated))
+
+
+def _cut_score(share: float, students: Candidates) -> Bools:
+    return students.percentile < share
+
+
+RULES: dict[str, Rule] = {
+    "lowest-first": _lowest_first,
+    "largest-gain": _largest_gain,
+    "nearest-benchmark": _nearest_benchmark,
+    "lottery": _lottery,
+}
+
+
+def named_rules(rules: Any) -> dict[str, Rule]:
+    """Return rules by name, from one, a list or a dict. Each is a name or a function."""
+    if rules is None:
+        return dict(RULES)
+    if not isinstance(rules, Mapping):
+        listed = (
+            [rules] if isinstance(rules, str) or not isinstance(rules, Iterable) else list(rules)
+        )
+        rules = {getattr(rule, "__name__", rule): rule for rule in listed}
+        if not 0 < len(rules) == len(listed):
+            raise RtiplanError("Give one or more rules, as a dict by name if two are named alike.")
+    return {str(name): rule if callable(rule) else _look_up(rule) for name, rule in rules.items()}
+
+
+def _look_up(rule: object) -> Rule:
+    name, _, share = "-".join(str(rule).lower().replace("_", " ").split()).partition("=")
+    if name in RULES and not share:
+        return RULES[name]
+    if name.strip("-") != "cut-score":
+        raise RtiplanError(
+            f"There is no rule {rule!r}. There are: {', '.join(RULES)} and cut-score=SHARE. A "
+            "rule of your own is a function of the students; the classroom's policies are for "
+            "evaluate."
+        )
+    if not 0 < (number := pd.to_numeric(str(rule).partition("=")[2], errors="coerce")) < 1:
+        raise RtiplanError("A cut is a share between 0 and 1: cut-score=0.2 is the lowest fifth.")
+    return partial(_cut_score, float(number))
