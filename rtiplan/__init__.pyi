@@ -48,6 +48,8 @@ from .classroom.policies import NoSupportPolicy as NoSupportPolicy
 from .classroom.policies import OverridePolicy as OverridePolicy
 from .classroom.policies import RandomPolicy as RandomPolicy
 from .classroom.policies import TrendLinePolicy as TrendLinePolicy
+from .classroom.replay.counterfactual import replay as replay
+from .classroom.replay.result import Replay as Replay
 from .classroom.rollouts import Rollout as Rollout
 from .classroom.rollouts import rollout as rollout
 from .classroom.scenario import Scenario as Scenario

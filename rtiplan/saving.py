@@ -19,7 +19,7 @@ import rtiplan
 from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.reading.files import file_size
 from rtiplan.files import Location, write_files
-from rtiplan.schema import FITS, KINDS, MIGRATIONS, VERSION, Fields, names
+from rtiplan.schema import KINDS, MIGRATIONS, SAVED, VERSION, Fields, names
 
 FORMAT = "rtiplan-fit"
 MAX_BYTES = 4 * 2**30
@@ -28,14 +28,14 @@ _STORED_NAMES = {kind.path: name for name, kind in KINDS.items()}
 
 
 def save(fit: object, path: Location) -> None:
-    """Save a model or a fit. An earlier file is replaced only once the new one is whole."""
+    """Save a model, fit or scenario. An earlier file is replaced only once the new one is whole."""
     write_files(Path(path).parent, {Path(path).name: fit_bytes(fit)})
 
 
 def fit_bytes(fit: object) -> bytes:
     """Return the file that `save` writes. The same fit gives the same bytes."""
-    if _stored_name(fit) not in FITS:
-        raise WrongTypeError.of(fit, f"one of {', '.join(FITS)}")
+    if _stored_name(fit) not in SAVED:
+        raise WrongTypeError.of(fit, f"one of {', '.join(SAVED)}")
     writer = _Writer()
     manifest = {"format": FORMAT, "version": VERSION, "rtiplan": rtiplan.__version__}
     manifest["fit"] = writer.encode(fit)
@@ -78,7 +78,7 @@ def _read(archive: zipfile.ZipFile, name: str) -> Any:
             f"{name} is in version {manifest['version']} of the format, and this rtiplan reads "
             f"up to version {VERSION}. Upgrade rtiplan."
         )
-    if manifest["fit"]["type"] not in FITS:
+    if manifest["fit"]["type"] not in SAVED:
         raise LookupError("not a fit")
     return _Reader(archive, manifest["version"]).decode(manifest["fit"])
 
@@ -91,6 +91,8 @@ def _taken_apart(value: object, name: str) -> Fields:
     """Return an object's fields, under their stored names."""
     kind = KINDS[name]
     fields = {stored: getattr(value, today) for stored, today in names(kind.fields).items()}
+    if hasattr(value, "stored_fields"):  # some are stored as they were given, or more compactly
+        fields |= value.stored_fields()
     for table, columns in kind.columns.items():
         stored_columns = {today: stored for stored, today in names(columns).items()}
         fields[table] = fields[table].rename(columns=stored_columns)

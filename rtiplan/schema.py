@@ -58,10 +58,10 @@ FITS = {
     "Effect": Kind(
         ".effect.result:Effect",
         f"{_POSTERIOR} model route students_seated sham levels breakdowns "
-        "systematic_std measure checks=_checks",
+        "systematic_std measure checks=_checks seated_ranges",
     ),
     "Skills": Kind(".skills:Skills", "fits joint"),
-    "GrowthFit": Kind(".almond.result:GrowthFit", f"{_POSTERIOR} windows cuts notes"),
+    "GrowthFit": Kind(".almond.result:GrowthFit", f"{_POSTERIOR} windows cuts notes seated_ranges"),
     "LpsFit": Kind(".lps.results:LpsFit", _TRIAL_FIT),
     "MeasurementFit": Kind(".lps.results:MeasurementFit", _TRIAL_FIT),
     "EffectPredictor": Kind(
@@ -69,9 +69,17 @@ FITS = {
         "b0 b1 b2 outcome_std eta_std measurement items parameters key=coding covariate_model",
     ),
 }
+SAVED = (*FITS, "Scenario")
 """The kinds that a file may hold at its top."""
 
 KINDS = FITS | {
+    "Scenario": Kind(
+        "rtiplan.classroom.scenario:Scenario",
+        "n_students seats model draws seated_ranges dynamics observation effect schedule "
+        "screenings decisions monitoring absence tier3_seats costs budget group_size sections "
+        "difficulty eta_std benchmark objective",
+    ),
+    "SeatedRange": Kind(".growth.overlap:SeatedRange", "tier lowest mean highest"),
     "ScoreScale": Kind(".growth.scale:ScoreScale", "points scaled"),
     "EffectCurve": Kind(".growth.treatment:EffectCurve", "values"),
     "EffectVerdict": Kind(".growth.treatment:EffectVerdict", "signs effects"),

@@ -20,6 +20,7 @@ from rtiplan.estimation.almond.stan import check_for_stan, sample_in_stan
 from rtiplan.estimation.almond.variant import Variant
 from rtiplan.estimation.arrays import Floats, shuffled_shares
 from rtiplan.estimation.errors import RtiplanError
+from rtiplan.estimation.growth.overlap import seated_ranges
 from rtiplan.estimation.laplace import find_mode_near
 from rtiplan.estimation.records import Records, check_records
 from rtiplan.estimation.sampling import sample
@@ -91,6 +92,7 @@ def fit_growth(
         panel.windows,
         cuts.table if cuts else None,
         notes_on(draws, panel, records.table.grade.nunique()),
+        seated_ranges(records),
         dims={name: (axis,) for name, axis in axes.items() if name in draws},
         coords={axis: labels[axis] for name, axis in axes.items() if name in draws},
     )

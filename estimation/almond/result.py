@@ -9,6 +9,7 @@ import pandas as pd
 from rtiplan.estimation.almond.log_posterior import Variables
 from rtiplan.estimation.almond.panel import CONFOUNDED, Panel, left_out_note
 from rtiplan.estimation.growth.model import GrowthModel
+from rtiplan.estimation.growth.overlap import SeatedRange
 from rtiplan.estimation.growth.windows import Windows
 from rtiplan.estimation.posterior import Posterior
 
@@ -24,6 +25,7 @@ class GrowthFit(Posterior):
     windows: pd.DataFrame | None = None
     cuts: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
+    seated_ranges: tuple[SeatedRange, ...] | None = None  # None in a fit that 0.4.0 saved
     _unlisted = ("window", "group")
 
     @cached_property

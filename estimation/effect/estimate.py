@@ -27,6 +27,7 @@ from rtiplan.estimation.effect.result import Effect, Estimate, Levels, Sham, unf
 from rtiplan.estimation.effect.screenings import Screenings
 from rtiplan.estimation.effect.validity import check_design
 from rtiplan.estimation.errors import NotEstimableError
+from rtiplan.estimation.growth.overlap import seated_ranges
 from rtiplan.estimation.placements.cuts import CASELOAD, find_cuts
 from rtiplan.estimation.posterior import CHAINS
 from rtiplan.estimation.records import Records, check_records
@@ -87,6 +88,7 @@ def estimate_effect(
         systematic_std=_systematic_std(equation),
         measure=records.measure,
         _checks=checks,
+        seated_ranges=seated_ranges(records),
     )
     # Tier 3's estimate leans on Tier 2's, unless a cut of its own or a lottery chose its students.
     tier3_is_fair = equation.route == "placements" or bool(breakdowns["tier"].facts.compared.all())

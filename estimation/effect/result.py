@@ -13,6 +13,7 @@ from rtiplan.estimation.effect.breakdown import Breakdown, breakdown_named
 from rtiplan.estimation.effect.equation import Route
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.model import GrowthModel
+from rtiplan.estimation.growth.overlap import SeatedRange
 from rtiplan.estimation.posterior import Z_95, Posterior, summarise
 
 
@@ -97,6 +98,7 @@ class Effect(Posterior):
     systematic_std: float = 0.0  # the part of `std` that is doubt about the curves, not noise
     measure: str | None = None
     _checks: dict[str, Check] = field(default_factory=dict)
+    seated_ranges: tuple[SeatedRange, ...] | None = None  # None in a fit that 0.4.0 saved
 
     @property
     def mean(self) -> float:
