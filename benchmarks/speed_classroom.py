@@ -75,6 +75,8 @@ def main() -> None:
     for name in SCENARIOS[1:]:
         envs = gymnasium.make_vec(ID, CLASSROOMS, scenario=name)
         report(f"native vector, {name}", vector_step(envs, len(envs.scenario.decisions)))
+    own = gymnasium.make_vec(ID, CLASSROOMS, effect=lambda students: 0.25 + 0.1 * students.level)
+    report("native vector, with an effect of one's own", vector_step(own))
     print(f"\nSeeding them all: {seconds(lambda: same_step.reset(seed=0), 1) * 1e3:.0f} ms")
     for students, seats in ((25, 4), (400, 64)):
         scenario = rp.make_scenario(n_students=students, seats=seats)

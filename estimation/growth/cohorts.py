@@ -141,6 +141,11 @@ class Cohorts:
         )
         return self.course.scale.to_points(self.scaled)
 
+    @property
+    def proficiency_rows(self) -> Ints:
+        """The rows of `noise` behind the level, the slope and the growth."""
+        return np.array([0, 1, *range(2, 2 * len(self.course.times) + 2, 2)])
+
     def growth_noise(self, which: Ints) -> Floats:
         """Return the standard normals behind the growth up to each cohort's latest test."""
         return self.noise[which, 2 * self.test[which] + 2]

@@ -1,40 +1,29 @@
 """Any number of classrooms as arrays: the rules behind both the single and the vector form."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.error import ResetNeeded
 from numba import njit
 
 from rtiplan.classroom.scenario import TIER3_PRIORITY, ObsType, Scenario
+from rtiplan.classroom.seating import Seating
 from rtiplan.estimation.arrays import Bools, Floats, Ints
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.cohorts import Cohorts
 from rtiplan.estimation.growth.own_parts import CohortsWithOwnParts
 from rtiplan.estimation.growth.streams import Streams
 from rtiplan.estimation.values import check_choice, checked_tiers
-from rtiplan.planning.objectives import objective_named
 
 RENDER_MODES = ["ansi", "rgb_array"]
-NO_YEAR = "No year is under way. Call reset() first."
-_RANKING = (
-    "This action has priorities below -1 and leaves seats empty, as minus the score would. Only "
-    "priorities above zero are seated. To fill the seats in order of any numbers, highest first, "
-    "use classroom.action_by_rank(numbers). To leave them empty, clip the action to -1 and 1."
-)
 SCORE_BOUND = 1e12  # Gymnasium's checker wants finite bounds
 _MAX_CELLS = 50_000_000  # a few gigabytes, with the noise and the copies that agents are given
 _FEW_SEATS = 12  # up to here, picking the highest again and again beats sorting
 
 
-class ClassroomBatch:
-    """Classrooms that each keep their own place in the year.
-
-    Arrays have the classrooms along their first axis, and `which` lists those to act on.
-    """
+class ClassroomBatch(Seating):
+    """Classrooms with one skill, and up to three tiers."""
 
     def __init__(self, scenario: Scenario, count: int, reward: str) -> None:
         check_choice(reward, "reward", ("final", "gain"))
@@ -44,38 +33,25 @@ class ClassroomBatch:
                 f"An environment holds at most {_MAX_CELLS:,} tests and sections over all its "
                 "students. Use fewer students or classrooms."
             )
-        self.scenario, self.reward, self.all = scenario, reward, np.arange(count)
-        self.objective = objective_named(scenario.objective)
         parts = scenario.own_parts
         layout = scenario.course, (count, size), scenario.group_size, scenario.eta_std
-        self.cohorts = CohortsWithOwnParts(parts, *layout) if parts.given else Cohorts(*layout)
+        cohorts = CohortsWithOwnParts(parts, *layout) if parts.given else Cohorts(*layout)
+        super().__init__(scenario, cohorts, (size,))
+        self.reward = reward
         # Uniform noise: a row for each section, and then one for attending each test.
         self._uniforms = np.zeros((count, items + tests * bool(scenario.absence), size), np.float32)
-        self.begun = False
         self.cohorts.test[:] = tests - 1  # as if a year had just ended
         self.cohorts.final_scores(self.all[:0])  # compiles now, and not in the middle of a run
-        self.money, self._value = np.zeros((2, count))
+        self._value = np.zeros(count)
         self._screened = np.isin(np.arange(tests), scenario.screenings)
         self._no_decision = ~np.isin(np.arange(tests), scenario.stops)
         recorded = _recorded_spaces(scenario)
         self.recorded = {
             name: np.zeros((count, *space.shape), space.dtype) for name, space in recorded.items()
         }
-        self.action_space = spaces.Box(-1.0, 1.0, (size,), dtype=np.float32)
-        self.observation_space = spaces.Dict(
-            **recorded,
-            step=spaces.Discrete(tests),
-            time=spaces.Box(0.0, scenario.schedule[-1], (1,), dtype=np.float64),
-            seats=spaces.Box(0, max(*scenario.capacity, 1), (2,), dtype=np.int64),
-            budget=spaces.Box(0.0, scenario.money or 1.0, (1,), dtype=np.float64),
-        )
-
-    @property
-    def ended(self) -> Bools:
-        return self.cohorts.test == len(self.scenario.schedule) - 1
+        self.observation_space = spaces.Dict(**recorded, **self.common_spaces())
 
     def start(self, which: Ints, streams: Streams) -> None:
-        """Begin a year with new students, and give them their first test."""
         self.begun = True
         self.cohorts.enrol(which, streams)
         streams.uniforms(which, self._uniforms)
@@ -87,7 +63,6 @@ class ClassroomBatch:
             self._value[which] = self._final_utility(which)
 
     def step(self, which: Ints, priority: Floats) -> Floats:
-        """Seat the students, run on to the next decision, and return the rewards (classrooms,)."""
         scenario, test = self.scenario, self.cohorts.test
         _seat(
             which,
@@ -139,82 +114,32 @@ class ClassroomBatch:
         if "group" in recorded:
             recorded["group"][which, cohorts.test[which] - 1] = cohorts.group[which]
 
-    def open_seats(self) -> Ints:
-        """Return the seats (classrooms, 2) of each tier that the money left could pay for now."""
-        scenario = self.scenario
-        affordable = (self.money + scenario.money_rounding)[:, None] / scenario.prices[
-            self.cohorts.test
-        ]
-        return np.minimum(affordable, scenario.capacity).astype(np.int64)
-
-    def observe(self) -> ObsType:
-        """Return a copy of all that the agents can see, classroom by classroom."""
-        if not self.begun:
-            raise ResetNeeded(NO_YEAR)
-        test = self.cohorts.test
-        observation = {name: array.copy() for name, array in self.recorded.items()}
-        observation["step"], observation["time"] = test.copy(), self.scenario.schedule[test, None]
-        observation["seats"], observation["budget"] = self.open_seats(), self.money[:, None].copy()
-        return observation
+    def _recorded(self) -> ObsType:
+        return {name: array.copy() for name, array in self.recorded.items()}
 
     def reveal(self) -> dict[str, Floats]:
-        """Return the hidden states (classrooms, students), and each classroom's average effect."""
         models = self.scenario.draws or (self.scenario.model,)
         effects = [models[draw].treat_eff for draw in self.cohorts.draw.tolist()]
         return self.cohorts.truth() | {"treat_eff": np.array(effects)}
 
-    def priorities(self, action: Any, shape: tuple[int, ...], strict: bool = False) -> Floats:
-        """Return an action of this shape as priorities (classrooms, students), checked."""
-        given, lowest, highest = _numbers(action, shape)
-        if lowest >= 1 and highest > 1 and np.isin(given, (1, 2, 3)).all():
-            raise RtiplanError(
-                "An action holds priorities from -1 to 1, and this one looks like tiers. "
-                "Step with env.unwrapped.action_for(tiers)."
-            )
-        if lowest < -1 and self._looks_like_ranking(given):
-            if strict:
-                raise RtiplanError(_RANKING)
-            # An agent that explores without clipping must not be stopped in mid-training.
-            warnings.warn(_RANKING, stacklevel=3)
-        return given
-
-    def _looks_like_ranking(self, priority: Floats) -> bool:
-        """Say whether an action both leaves its space and asks for fewer seats than are open."""
-        unfilled = (priority > 0).sum(axis=1) < self.open_seats().max(axis=1)
-        return bool((unfilled & (priority.min(axis=1) < -1)).any())
-
-    def action_by_rank(self, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
-        """Return the action that fills every seat, Tier 3's first, from the highest number down."""
-        behind = (-_numbers(numbers, shape)[0]).argsort(kind="stable").argsort().reshape(shape)
-        return (1 - (1 - TIER3_PRIORITY) * behind / shape[-1]).astype(np.float32)
+    def outcomes(self, index: int) -> dict[str, Floats]:
+        cohorts, which = self.cohorts, self.all[[index]]
+        score, without = (cohorts.final_scores(which, supported)[0] for supported in (True, False))
+        return {
+            "proficiency": cohorts.noise[index, 0].copy(),
+            "slope": cohorts.truth()["slope"][index],
+            "eta": cohorts.eta[index],
+            "true_score": score,
+            "true_score_without": without,
+            "utility": self.utility(score),
+            "utility_without": self.utility(without),
+        }
 
     def action_for(self, tiers: Any, shape: tuple[int, ...]) -> np.ndarray:
-        """Return the action that gives exactly these tiers, or say which limit they break."""
-        scenario, tier = self.scenario, checked_tiers(tiers, shape)
+        tier = checked_tiers(tiers, shape)
         wanted = np.stack([(tier == 2).sum(axis=-1), (tier == 3).sum(axis=-1)], -1).reshape(-1, 2)
-        for name, most, seats in zip((2, 3), wanted.max(axis=0), scenario.capacity, strict=True):
-            if most > seats:
-                raise RtiplanError(f"Tier {name} has {seats} seats, and this fills {most}.")
-        live = ~self.ended
-        cost = (wanted[live] * scenario.prices[self.cohorts.test[live]]).sum(axis=1)
-        for needed, left in zip(cost, self.money[live], strict=True):
-            if needed > left + scenario.money_rounding:
-                raise RtiplanError(f"These tiers cost {needed:.6g}, and {left:.6g} is left.")
+        self.check_limits(wanted, ["Tier 2", "Tier 3"])
         return ((tier - 1) * TIER3_PRIORITY).astype(np.float32)
-
-
-def _numbers(action: Any, shape: tuple[int, ...]) -> tuple[Floats, float, float]:
-    """Return an action as (classrooms, students), checked, with its lowest and highest entries."""
-    try:
-        given = np.asarray(action)
-    except ValueError:
-        given = np.empty(0)
-    if given.shape == shape and given.dtype.kind in "biuf":
-        lowest, highest = float(given.min()), float(given.max())
-        if math.isfinite(lowest) and math.isfinite(highest):
-            return np.array(given, dtype=float, order="C", ndmin=2), lowest, highest
-    each = f" for each of {shape[0]} classrooms" if len(shape) > 1 else ""
-    raise RtiplanError(f"An action is {shape[-1]} finite numbers, one a student{each}.")
 
 
 def check_render_mode(render_mode: str | None) -> str | None:

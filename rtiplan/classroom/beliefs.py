@@ -10,11 +10,12 @@ from gymnasium.vector.utils import batch_space
 from scipy.special import softmax
 
 from rtiplan.classroom.batch import SCORE_BOUND
+from rtiplan.classroom.joint_beliefs import believed_skills
 from rtiplan.classroom.scenario import ObsType, Scenario
 from rtiplan.estimation.arrays import Floats, ends
 from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.growth.dynamics import LEVEL
-from rtiplan.estimation.growth.model import GrowthModel, ModelSource
+from rtiplan.estimation.growth.model import ModelSource
 from rtiplan.estimation.growth.process import GrowthProcess
 from rtiplan.estimation.records import History
 from rtiplan.estimation.statespace import kalman
@@ -33,10 +34,11 @@ def beliefs(
 
     `forecast`, `shortfall` and `chance` are for the year's end, with no more support. `model` is
     what to believe, by default the scenario's. A vector observation gives a row a classroom.
+    With two skills there is a row for each, from the tests of both.
     """
     if not isinstance(scenario, Scenario):
         raise WrongTypeError.of(scenario, "a Scenario, such as env.unwrapped.scenario")
-    model, step = scenario.believed(model), observation["step"]
+    step = observation["step"]
     classrooms = max(_BATCH // (scenario.n_students * (np.max(step) + 1)), 1)
     if np.size(step) <= classrooms:
         return _believed(observation, scenario, model)
@@ -48,25 +50,46 @@ def beliefs(
     return {name: np.concatenate([part[name] for part in parts]) for name in _NAMES}
 
 
-def _believed(observation: ObsType, scenario: Scenario, model: GrowthModel) -> dict[str, Floats]:
+def _believed(observation: ObsType, scenario: Scenario, source: Any) -> dict[str, Floats]:
+    shape = (*np.shape(observation["step"]), scenario.n_students)
+    if scenario.skills:
+        skills = [_moments(*each) for each in believed_skills(observation, scenario, source)]
+        return {
+            name: np.stack([each[name].reshape(shape) for each in skills], -2) for name in _NAMES
+        }
+    model = scenario.believed(source)
     history, process = scenario.history(observation), model.process
     if model.treat_by_eta or scenario.sections:
-        belief, eta, eta_var = _with_eta(observation, scenario, process, history)
+        values = _moments(
+            scenario, process, history, *_with_eta(observation, scenario, process, history)
+        )
     else:
         belief = kalman.latest_beliefs(process.state_space(history))
+        values = _moments(scenario, process, history, belief)
+    return {name: values[name].reshape(shape) for name in _NAMES}
+
+
+def _moments(
+    scenario: Scenario,
+    process: GrowthProcess,
+    history: History,
+    belief: Belief,
+    eta: Floats | None = None,
+    eta_var: Floats | None = None,
+) -> dict[str, Floats]:
+    """Return each of `_NAMES`. Eta is at its prior, unless it is given."""
+    if eta is None or eta_var is None:
         eta, eta_var = np.outer([0, scenario.eta_std**2], np.ones(len(belief.mean)))
     age, end = history.age[ends(history.first)], scenario.schedule[-1:]
     forecast = process.forecast(process.predict(belief, end - age), process.observation.norms(end))
     benchmark = np.full(len(age), scenario.benchmark)
-    values = process.in_papers_terms(belief, age) | {
+    return process.in_papers_terms(belief, age) | {
         "eta": eta,
         "eta_std": np.sqrt(eta_var),
         "forecast": forecast.mean(),
         "shortfall": forecast.shortfall(benchmark),
         "chance": forecast.chance_of(benchmark),
     }
-    shape = (*np.shape(observation["step"]), scenario.n_students)
-    return {name: values[name].reshape(shape) for name in _NAMES}
 
 
 def _with_eta(
@@ -113,7 +136,8 @@ class _Believer:
         if not (isinstance(space, spaces.Dict) and all(space.get(n) == plain[n] for n in plain)):
             raise RtiplanError("Add the beliefs before any wrapper that reshapes the observation.")
         self.scenario.believed(self.model)
-        each = spaces.Box(-SCORE_BOUND, SCORE_BOUND, (self.scenario.n_students,), dtype=np.float64)
+        shape = (*plain["scores"].shape[:-2], self.scenario.n_students)
+        each = spaces.Box(-SCORE_BOUND, SCORE_BOUND, shape, dtype=np.float64)
         return spaces.Dict({**space.spaces, **{f"belief_{name}": each for name in _NAMES}})
 
     def observation(self, observation: ObsType) -> ObsType:

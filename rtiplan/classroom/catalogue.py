@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rtiplan.classroom.scenario import Scenario
+from rtiplan.classroom.scenario import Scenario, SecondSkill
 from rtiplan.classroom.twin import TWIN_DRAWS, twin_fields
 from rtiplan.estimation.arrays import Floats, evenly_spaced
 from rtiplan.estimation.clock import WEEK
@@ -39,8 +39,10 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "small_groups": {"model": GrowthModel(group_std=0.15)},
     "absences": {"absence": 0.15},
     "mastery_logs": {"model": GrowthModel(treat_by_eta=-0.2), "sections": 8},
+    "two_skills": {"seats": 2, "second_skill": SecondSkill()},
 }
 SCENARIOS = tuple(_SETTINGS)
+ONE_SKILL = tuple(name for name in SCENARIOS if "second_skill" not in _SETTINGS[name])
 
 _SEATS_TO_A_TIER3_SEAT = 4
 _BUDGET_A_SEAT = 0.8  # less than Tier 2 alone could spend, so that the money binds

@@ -1,6 +1,7 @@
 """One classroom's year, as a Gymnasium environment."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 import gymnasium
@@ -9,15 +10,15 @@ from gymnasium.error import ResetNeeded
 
 from rtiplan.causal.reads import Reads
 from rtiplan.classroom.batch import (
-    NO_YEAR,
     RENDER_MODES,
-    ClassroomBatch,
     check_render_mode,
     one_classroom,
 )
 from rtiplan.classroom.catalogue import make_scenario
 from rtiplan.classroom.render import draw
 from rtiplan.classroom.scenario import ObsType, Scenario
+from rtiplan.classroom.seating import NO_YEAR, Seating
+from rtiplan.classroom.two_skill_batch import TwoSkillBatch, new_batch
 from rtiplan.estimation.arrays import Floats
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.cohorts import Cohort
@@ -51,6 +52,9 @@ class ClassroomEnv(gymnasium.Env[ObsType, np.ndarray]):
     - `step`: the index of the latest test; `time` (1,): its time in years
     - `seats` (2,): the seats of Tiers 2 and 3 that can be paid for now; `budget` (1,): money left
     - with three tiers, `tier3`; where groups differ, `group`; with logs, `worked` and `mastered`
+
+    With two skills, the action and those first three arrays have a leading axis of skills, and
+    `seats` are the two programmes'. A child has one seat at most.
 
     ## Rewards
     Zero until the last step. Then the objective, averaged over students: by default, minus the
@@ -98,7 +102,7 @@ class ClassroomEnv(gymnasium.Env[ObsType, np.ndarray]):
         changes |= {name: value for name, value in named.items() if value is not None}
         self.scenario = made = make_scenario(scenario, **changes)
         self.reveal, self.render_mode = reveal, check_render_mode(render_mode)
-        self._batch = batch = ClassroomBatch(made, 1, reward)
+        self._batch = batch = new_batch(made, 1, reward)
         self.action_space, self.observation_space = batch.action_space, batch.observation_space  # type: ignore[assignment]
         self.n_students, self.seats, self.model = made.n_students, made.seats, made.model
         self.schedule, self.objective = made.schedule, batch.objective
@@ -114,7 +118,7 @@ class ClassroomEnv(gymnasium.Env[ObsType, np.ndarray]):
 
     def step(self, action: np.ndarray) -> tuple[ObsType, float, bool, bool, dict[str, Any]]:
         batch = self._under_way()
-        reward = batch.step(batch.all, batch.priorities(action, (self.n_students,)))
+        reward = batch.step(batch.all, batch.priorities(action, self._batch.action_shape))
         return self.observe(), float(reward[0]), bool(batch.ended[0]), False, self._info()
 
     def observe(self) -> ObsType:
@@ -130,15 +134,15 @@ class ClassroomEnv(gymnasium.Env[ObsType, np.ndarray]):
 
         Tiers that need more seats or money than there is raise an error.
         """
-        return self._under_way().action_for(tiers, (self.n_students,))
+        return self._under_way().action_for(tiers, self._batch.action_shape)
 
     def action_by_rank(self, numbers: Any) -> np.ndarray:
         """Return the action that fills every seat from the highest of any numbers down."""
-        return self._batch.action_by_rank(numbers, (self.n_students,))
+        return self._batch.action_by_rank(numbers, self._batch.action_shape)
 
     def check_action(self, action: Any) -> None:
         """Raise an error for an action that `step` would refuse, or would only warn of."""
-        self._batch.priorities(action, (self.n_students,), strict=True)
+        self._batch.priorities(action, self._batch.action_shape, strict=True)
 
     def dice(self) -> np.random.Generator:
         """Return a policy's random numbers for this decision. They touch no student's noise."""
@@ -150,31 +154,30 @@ class ClassroomEnv(gymnasium.Env[ObsType, np.ndarray]):
         """Show the students' true states to a policy that declares that it reads them."""
         if Reads.PROFICIENCY not in policy.reads:
             raise RtiplanError("Only a policy whose reads hold Reads.PROFICIENCY sees the truth.")
+        if self.skills:
+            raise RtiplanError("With two skills, ask one of classroom.skills for its truth.")
         return self._under_way().cohorts.cohort(0)
 
     def outcomes(self) -> dict[str, Floats]:
         """Return the truth about each student, once the year is over. See `Rollout.students`."""
-        batch, cohorts = self._batch, self._batch.cohorts
-        if not (batch.ended[0] and batch.begun):
+        if not (self._batch.ended[0] and self._batch.begun):
             raise RtiplanError("A year's outcomes are known once it has run to its end.")
-        score, without = (
-            cohorts.final_scores(batch.all, supported)[0] for supported in (True, False)
-        )
-        return {
-            "proficiency": cohorts.noise[0, 0].copy(),
-            "slope": cohorts.truth()["slope"][0],
-            "eta": cohorts.eta[0],
-            "true_score": score,
-            "true_score_without": without,
-            "utility": batch.utility(score),
-            "utility_without": batch.utility(without),
-        }
+        return self._batch.outcomes(0)
+
+    @cached_property
+    def skills(self) -> list["ClassroomEnv"]:
+        """With two skills, each as a classroom of its own, to look at and never to step."""
+        views = []
+        for batch in self._batch.skills if isinstance(self._batch, TwoSkillBatch) else ():
+            views.append(view := ClassroomEnv(scenario=batch.scenario))
+            view._batch = batch
+        return views
 
     def posterior_draw(self) -> int:
         """Return which of a twin's `scenario.draws` is this year's truth. No policy may ask."""
         return int(self._batch.cohorts.draw[0])
 
-    def _under_way(self) -> ClassroomBatch:
+    def _under_way(self) -> Seating:
         if self._batch.ended[0]:
             raise ResetNeeded(NO_YEAR)
         return self._batch

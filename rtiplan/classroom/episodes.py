@@ -103,10 +103,11 @@ def _outcomes(year: Rollout) -> list[np.ndarray]:
     scenario, truth, tiers = year.scenario, year.truth, tiers_of(year.observation)
     if not truth:
         raise RtiplanError("A wrapper ended the year early, so it has no outcome.")
-    years = np.diff(scenario.schedule) @ np.array([tiers == 2, tiers == 3])
+    by_kind = tiers == 2 if scenario.skills else np.array([tiers == 2, tiers == 3])
+    years = np.diff(scenario.schedule) @ by_kind
     gain = truth["utility"] - truth["utility_without"]
     reached = truth["true_score"] >= scenario.benchmark
-    measures = [truth["utility"], gain, reached, years.sum(axis=0), scenario.costs @ years]
+    measures = [truth["utility"], gain, reached, years.sum(axis=0), scenario.seat_costs @ years]
     if scenario.seated_ranges is not None:
         placed = tiers[scenario.decisions]
         standing = np.array([scenario.standing(year.observation, at) for at in scenario.decisions])

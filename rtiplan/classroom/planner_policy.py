@@ -8,7 +8,9 @@ import numpy as np
 from rtiplan.causal.reads import Reads
 from rtiplan.classroom.beliefs import beliefs
 from rtiplan.classroom.env import ClassroomEnv
+from rtiplan.classroom.joint_beliefs import believed_skills
 from rtiplan.classroom.scenario import ObsType, Scenario
+from rtiplan.estimation.arrays import Bools
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.model import GrowthModel, ModelSource
 from rtiplan.estimation.growth.outlook import IndividualEffect, Outlook
@@ -17,7 +19,8 @@ from rtiplan.planning.decision import Decision, decide
 from rtiplan.planning.mastery import item_information
 from rtiplan.planning.objectives import objective_named
 from rtiplan.planning.problem import Commitments, Problem, Year
-from rtiplan.planning.solver.constraints import Budget, Capacity
+from rtiplan.planning.solver.choice import Options, choose
+from rtiplan.planning.solver.constraints import Budget, Capacity, Headroom
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,18 @@ class PlannerPolicy:
     looks_ahead: ClassVar[bool] = True
 
     def act(self, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
+        if classroom.skills:
+            return classroom.action_for(
+                1 + _programmes(observation, classroom.scenario, self.model)
+            )
         return classroom.action_for(1 + self._decide(observation, classroom.scenario).action)
 
     def bound(self, observation: ObsType, classroom: ClassroomEnv) -> float:
         """Return the most that any policy can expect to add, from now on, to the year's reward."""
+        if classroom.skills:
+            raise RtiplanError(
+                "With two skills the planner looks one period ahead, so has no bound."
+            )
         if given := classroom.scenario.own_parts.given:
             raise RtiplanError(f"The bound does not hold with the classroom's own {given[0]}.")
         decision = PlannerPolicy(self.model)._decide(observation, classroom.scenario)
@@ -78,6 +89,35 @@ class OneStepPolicy(PlannerPolicy):
     """Seats those who gain most from this period alone, and spends a budget evenly."""
 
     looks_ahead: ClassVar[bool] = False
+
+
+def _programmes(observation: ObsType, scenario: Scenario, fit: ModelSource | None) -> Bools:
+    """Mark the seats (skills, students) that gain most from this period, as a budget is paced."""
+    size, objective = scenario.n_students, objective_named(scenario.objective)
+    now, following = scenario.decision_times[scenario.stops >= observation["step"]][:2]
+    years, ahead = following - now, scenario.schedule[-1] - now
+    gains = []
+    for skill, process, history, belief in believed_skills(observation, scenario, fit):
+        individual, horizon = IndividualEffect.unseen(process, size), Horizon(np.full(size, ahead))
+        outlook = Outlook(process, history, np.zeros(size), horizon, individual, informed=belief)
+        forecasts = outlook.supported(np.array([years, 0.0]), years), outlook.forecast
+        seated, unseated = (
+            objective.expected(each, np.full(size, skill.benchmark)) for each in forecasts
+        )
+        gains.append(seated - unseated)
+    value = (scenario.skill_weights[:, None] * gains).ravel()
+    programme, student = np.indices((2, size)).reshape(2, -1)
+    one, nowhere = np.ones(2 * size), np.zeros(2 * size, dtype=np.int64)
+    limits = [
+        Headroom(student, one, np.ones(size)),
+        Headroom(programme, one, scenario.capacity.astype(float)),
+    ]
+    if scenario.budget is not None:
+        money = observation["budget"].clip(0) * years / ahead
+        limits.append(Headroom(nowhere, years * scenario.seat_costs[programme], money))
+    choice = choose(Options(value / (np.abs(value).max() or 1), nowhere, programme, limits))
+    assert choice  # nobody is owed a seat
+    return choice.chosen.reshape(2, size)
 
 
 def _individual_effects(

@@ -2,18 +2,33 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import wraps
+from typing import Any, ClassVar
 
 import numpy as np
 
 from rtiplan.causal.reads import Reads
 from rtiplan.classroom.env import ClassroomEnv
-from rtiplan.classroom.scenario import TIER3_PRIORITY, ObsType, tiers_of
+from rtiplan.classroom.scenario import TIER3_PRIORITY, ObsType, of_skill, tiers_of
 from rtiplan.estimation.arrays import Floats
 from rtiplan.estimation.growth.cut_score import CutScore, cut_in_sds
 from rtiplan.progress_rules import GoalLine, Progress, four_point_rule, trend_line_rule
 
 _TIER3_SHARE = 0.05
+_Act = Callable[[Any, ObsType, ClassroomEnv], np.ndarray]
+
+
+def _skill_by_skill(act: _Act) -> _Act:
+    """With two skills, follow a rule in each. A child whom both want gets the higher priority."""
+
+    @wraps(act)
+    def in_each(self: Any, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
+        if not classroom.skills:
+            return act(self, observation, classroom)
+        views = enumerate(classroom.skills)
+        return np.stack([act(self, of_skill(observation, index), view) for index, view in views])
+
+    return in_each
 
 
 @dataclass(frozen=True)
@@ -22,6 +37,7 @@ class NoSupportPolicy:
 
     reads: ClassVar[frozenset[Reads]] = frozenset()
 
+    @_skill_by_skill
     def act(self, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
         return np.zeros(classroom.n_students, dtype=np.float32)
 
@@ -36,6 +52,7 @@ class RandomPolicy:
     def reads(self) -> frozenset[Reads]:
         return frozenset({Reads.LOTTERY, Reads.PLACEMENT} if self.once else {Reads.LOTTERY})
 
+    @_skill_by_skill
     def act(self, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
         lot = classroom.dice().random(classroom.n_students)
         if self.once and observation["step"]:
@@ -55,6 +72,7 @@ class CutScorePolicy:
     tier3_share: float = _TIER3_SHARE
     reads: ClassVar[frozenset[Reads]] = frozenset({Reads.SCORE})
 
+    @_skill_by_skill
     def act(self, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
         return _by_cuts(classroom.scenario.standing(observation), self.share, self.tier3_share)
 
@@ -80,6 +98,7 @@ class OverridePolicy:
     def reads(self) -> frozenset[Reads]:
         return frozenset(map(Reads, self._rule.reads))
 
+    @_skill_by_skill
     def act(self, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
         scenario = classroom.scenario
         standing = scenario.standing(observation)
@@ -96,8 +115,27 @@ class LowestFirstPolicy:
 
     reads: ClassVar[frozenset[Reads]] = frozenset({Reads.SCORE, Reads.CLASSMATES})
 
+    @_skill_by_skill
     def act(self, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
         return _action(3, np.nan_to_num(classroom.scenario.standing(observation)))
+
+
+@dataclass(frozen=True)
+class WeakerSkillPolicy:
+    """Seats the students who stand lowest in either skill, and teaches each their weaker one.
+
+    A student whose programme is full is passed over. With one skill it is `LowestFirstPolicy`.
+    """
+
+    reads: ClassVar[frozenset[Reads]] = LowestFirstPolicy.reads
+
+    def act(self, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
+        if not classroom.skills:
+            return LowestFirstPolicy().act(observation, classroom)
+        skills = enumerate(classroom.scenario.skills.values())
+        standing = np.nan_to_num([each.standing(of_skill(observation, k)) for k, each in skills])
+        is_weaker = np.arange(2)[:, None] == standing.argmin(axis=0)
+        return _action(2, standing.min(axis=0)) * is_weaker
 
 
 @dataclass(frozen=True)
@@ -106,6 +144,7 @@ class _GoalLinePolicy:
     reads: ClassVar[frozenset[Reads]] = frozenset({Reads.HISTORY, Reads.MONITORING})
     _rule: ClassVar[Callable[[Floats, Floats, GoalLine], Progress]]
 
+    @_skill_by_skill
     def act(self, observation: ObsType, classroom: ClassroomEnv) -> np.ndarray:
         scenario, step = classroom.scenario, int(observation["step"])
         standing, times = scenario.standing(observation), scenario.schedule

@@ -1,22 +1,32 @@
 """A classroom's year so far, as the agent sees it, in text and as an image."""
 
+from typing import Any
+
 import numpy as np
 
-from rtiplan.classroom.scenario import ObsType, Scenario, tiers_of
+from rtiplan.classroom.scenario import ObsType, Scenario, of_skill, tiers_of
 
 _MARKS = {1: " ", 2: "*", 3: "#"}
 _COLUMNS = 12  # the latest tests that fit on a line
 
 
-def draw(mode: str | None, scenario: Scenario, observation: ObsType) -> str | np.ndarray | None:
+def draw(
+    mode: str | None, scenario: Scenario, observation: ObsType, title: str = ""
+) -> str | np.ndarray | None:
     """Render an observation in one of Gymnasium's modes."""
     if mode is None:
         return None
+    if scenario.skills:
+        frames: list[Any] = [
+            draw(mode, skill, of_skill(observation, index), f"{name}: ")
+            for index, (name, skill) in enumerate(scenario.skills.items())
+        ]
+        return "\n".join(frames) if mode == "ansi" else np.vstack(frames)
     tests = int(observation["step"]) + 1
     scores = np.where(observation["observed"], observation["scores"], np.nan)[:tests]
     tiers = tiers_of(observation)[: tests - 1]
     show = _as_text if mode == "ansi" else _as_image
-    return show(scenario, _heading(scenario, observation), scores, tiers)
+    return show(scenario, title + _heading(scenario, observation), scores, tiers)
 
 
 def _heading(scenario: Scenario, observation: ObsType) -> str:
@@ -89,7 +99,7 @@ def _as_image(
     margin = (end - times[0]) / 40
     axes.set(xlim=(times[0] - margin, end + margin), xlabel="Time in years", ylabel="Score")
     axes.set_ylim(min(low, scenario.benchmark), max(high, scenario.benchmark))
-    axes.text(0.01, 1, heading, transform=axes.transAxes, va="top")
+    axes.text(0.01, 1, heading, transform=axes.transAxes, va="top", parse_math=False)
     axes.legend(loc="upper left", bbox_to_anchor=(0, 0.97), ncols=5, frameon=False)
     canvas = FigureCanvasAgg(axes.figure)  # type: ignore[arg-type]
     canvas.draw()

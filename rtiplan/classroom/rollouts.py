@@ -1,7 +1,7 @@
 """Running a policy for a year, and exporting that year as a school or a trial would record it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import gymnasium
@@ -10,7 +10,7 @@ import pandas as pd
 
 from rtiplan.causal.reads import Reads
 from rtiplan.classroom.env import ClassroomEnv, Policy
-from rtiplan.classroom.scenario import ObsType, Scenario, tiers_of
+from rtiplan.classroom.scenario import ObsType, Scenario, of_skill, tiers_of
 from rtiplan.estimation.arrays import Floats
 from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.growth.simulation import group_labels, long_table, numbered_ids
@@ -47,8 +47,28 @@ class Rollout:
         return pd.DataFrame({"student": numbered_ids(self.scenario.n_students), **self.truth})
 
     @property
+    def skills(self) -> dict[str, "Rollout"]:
+        """With two skills, each one's own year by name. The reward is still that of both."""
+        return {
+            name: replace(
+                self,
+                scenario=skill,
+                observation=of_skill(self.observation, index),
+                truth={
+                    each: self.truth[key]
+                    for each in self.truth
+                    if (key := f"{name}_{each}") in self.truth
+                },
+            )
+            for index, (name, skill) in enumerate(self.scenario.skills.items())
+        }
+
+    @property
     def scores(self) -> pd.DataFrame:
         """The year's records, ready for `read_records`. No tier follows the last test."""
+        if skills := self.skills:
+            tables = [year.scores.assign(measure=name) for name, year in skills.items()]
+            return pd.concat(tables, ignore_index=True)
         scenario, tiers = self.scenario, tiers_of(self.observation)
         tests, shape = np.arange(len(scenario.schedule)), (1, scenario.n_students)
         before = np.vstack([np.ones(shape), tiers])

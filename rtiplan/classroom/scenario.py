@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from rtiplan.estimation.arrays import Floats, Ints
-from rtiplan.estimation.errors import RtiplanError
+from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.growth.cohorts import GROUP_SIZE, Course
 from rtiplan.estimation.growth.cut_score import score_quantile
 from rtiplan.estimation.growth.model import GrowthModel, ModelSource, model_of
@@ -16,17 +17,40 @@ from rtiplan.estimation.growth.overlap import SeatedRange
 from rtiplan.estimation.growth.own_parts import OwnParts, check_parts
 from rtiplan.estimation.records import History
 from rtiplan.estimation.values import amount, finite_score, tier_costs, whole_number
-from rtiplan.planning.objectives import objective_named
+from rtiplan.planning.objectives import SHORTFALL, objective_named
 
 ObsType = dict[str, Any]
 """What an agent sees, by Gymnasium's name for its type. `ClassroomEnv` lists the entries."""
 
+BY_SKILL = ("scores", "observed", "seated")  # the entries that have an axis of skills, if two
 TIER3_PRIORITY = 0.5  # with three tiers, a higher priority asks for Tier 3
 _BENCHMARK_SHARE = 0.25  # of students without support fall short of the default benchmark
 _COSTS = (1.0, 3.0)  # of a student-year in Tiers 2 and 3
 _DIFFICULTY_RANGE = 1.5  # logits either side of the average student
 _FILLED_IN = ("schedule", "screenings", "decisions", "difficulty", "benchmark")
 _ROUNDING = 1e-9  # as a share of the money
+
+
+@dataclass(frozen=True, kw_only=True)
+class SecondSkill:
+    """Another skill of the same students, with a programme of its own.
+
+    `seats`, `benchmark` and `cost` are as the scenario's are for its first skill. By default the
+    seats and the cost are the same, and the benchmark is this skill's lowest quarter.
+    """
+
+    model: GrowthModel = field(default_factory=GrowthModel)
+    correlation: float = 0.6  # of the two proficiencies, of their slopes and of their growth
+    seats: int | None = None
+    benchmark: float | None = None
+    cost: float | None = None
+    names: tuple[str, str] = ("decoding", "comprehension")
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.correlation, Real) and abs(self.correlation) <= 1):
+            raise RtiplanError(f"correlation must be from -1 to 1, not {self.correlation!r}.")
+        if isinstance(self.names, str) or not len(self.names) == len(set(self.names)) == 2:
+            raise RtiplanError("names has a name for the first skill, and another for the second.")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,6 +83,7 @@ class Scenario:
     eta_std: float = 1.0
     benchmark: Any = None
     objective: Any = "shortfall"
+    second_skill: SecondSkill | None = None
     _unset: tuple[str, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -79,6 +104,8 @@ class Scenario:
             )
         self._set(benchmark=finite_score(self.benchmark, "benchmark"))
         objective_named(self.objective)
+        if self.second_skill is not None:
+            self._check_skills()
 
     def _set(self, **values: object) -> None:
         for name, value in values.items():
@@ -128,6 +155,42 @@ class Scenario:
             difficulty=np.broadcast_to(difficulty, shape).copy(),
             eta_std=amount(self.eta_std, "eta_std"),
         )
+
+    def _check_skills(self) -> None:
+        if not isinstance(self.second_skill, SecondSkill):
+            raise WrongTypeError.of(self.second_skill, "a SecondSkill as second_skill")
+        models = [skill.model for skill in self.skills.values()]
+        beyond = {
+            "Tier 3": self.tier3_seats,
+            "mastery logs": self.sections or any(model.treat_by_eta for model in models),
+            "small groups' effects": any(model.group_std for model in models),
+            "a fit's draws": self.draws,
+            "parts of your own": self.own_parts.given,
+        }
+        if used := [name for name, value in beyond.items() if value]:
+            raise RtiplanError(f"A classroom with two skills cannot also have {used[0]}.")
+
+    @cached_property
+    def skills(self) -> dict[str, "Scenario"]:
+        """Each of two skills by name, as a scenario of its own with no budget; or else nothing."""
+        if (other := self.second_skill) is None:
+            return {}
+        first = self.changed(second_skill=None, budget=None)
+        second = first.changed(
+            model=other.model,
+            seats=self.seats if other.seats is None else other.seats,
+            benchmark=other.benchmark,
+            costs=self.costs if other.cost is None else {2: other.cost},
+        )
+        return dict(zip(other.names, (first, second), strict=True))
+
+    @cached_property
+    def skill_weights(self) -> Floats:
+        """The weights that average the objective over two skills, in the first one's units."""
+        units = np.array([skill.model.obs_slope for skill in self.skills.values()])
+        return (
+            units[0] / units if objective_named(self.objective) is SHORTFALL else np.ones(2)
+        ) / 2
 
     def changed(self, **changes: Any) -> "Scenario":
         """Return a copy with these fields changed. A new `model` leaves the `draws` behind."""
@@ -187,16 +250,22 @@ class Scenario:
         return self.schedule[self.stops]
 
     @cached_property
+    def seat_costs(self) -> Floats:
+        """The cost of a year in each kind of seat: Tiers 2 and 3, or the two skills' programmes."""
+        return np.array([skill.costs[0] for skill in self.skills.values()] or self.costs)
+
+    @cached_property
     def prices(self) -> Floats:
-        """The cost (tests, 2) of a seat in each tier for the period that a test starts, or inf."""
+        """The cost (tests, 2) of each kind of seat for the period that a test starts, or inf."""
         prices = np.full((len(self.schedule), 2), np.inf)
-        prices[self.decisions] = np.diff(self.decision_times)[:, None] * self.costs
+        prices[self.decisions] = np.diff(self.decision_times)[:, None] * self.seat_costs
         return prices
 
     @cached_property
     def capacity(self) -> Ints:
-        """The seats in Tiers 2 and 3."""
-        return np.minimum([self.seats, self.tier3_seats], self.n_students)
+        """The seats of each kind."""
+        seats = [skill.seats for skill in self.skills.values()] or [self.seats, self.tier3_seats]
+        return np.minimum(seats, self.n_students)
 
     @cached_property
     def money(self) -> float:
@@ -249,6 +318,12 @@ class Scenario:
 def tiers_of(observation: ObsType) -> np.ndarray:
     """Return each student's tier after each test but the last. It is 1 after tests to come."""
     return 1 + observation["seated"] + observation.get("tier3", 0)
+
+
+def of_skill(observation: ObsType, index: int) -> ObsType:
+    """Return what a classroom with two skills shows of one, as if that were its only one."""
+    own = {name: observation[name][..., index, :, :] for name in BY_SKILL}
+    return observation | own | {"seats": observation["seats"][..., [index, index]] * [1, 0]}
 
 
 def _by_student(values: np.ndarray, tests: int) -> np.ndarray:

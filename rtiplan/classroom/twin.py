@@ -22,6 +22,8 @@ def twin_fields(
     """Return a scenario's `model`, up to `count` `draws`, and `seated_ranges`."""
     if hasattr(fit, "predictor"):
         raise RtiplanError("A fit_lps result goes in trial=TrialEffect(...), not in fit=.")
+    if hasattr(fit, "joint"):
+        raise RtiplanError("A twin is of one skill. Give one of the result's fits.")
     model = model_of(fit)
     if grade is not None:
         model = _for_grade(model, grade := grade_label(str(grade)))
@@ -49,9 +51,8 @@ def twin_fields(
 
 
 def _ranges_of(fit: Any) -> tuple[SeatedRange, ...] | None:
-    ranges = getattr(fit, "seated_ranges", None)
-    if ranges is not None or not (getattr(fit, "levels", None) and fit.has_cut):
-        return ranges
+    if fit.seated_ranges is not None or not (getattr(fit, "levels", None) and fit.has_cut):
+        return fit.seated_ranges
     # A fit that 0.4.0 saved knows only its cut.
     means = {2: fit.levels.seated, 3: fit.levels.tier3}
     return tuple(

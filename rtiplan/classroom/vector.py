@@ -9,11 +9,13 @@ from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from rtiplan.classroom.batch import NO_YEAR, ClassroomBatch, check_render_mode, one_classroom
+from rtiplan.classroom.batch import check_render_mode, one_classroom
 from rtiplan.classroom.catalogue import make_scenario
 from rtiplan.classroom.env import ClassroomEnv
 from rtiplan.classroom.render import draw
 from rtiplan.classroom.scenario import ObsType, Scenario
+from rtiplan.classroom.seating import NO_YEAR
+from rtiplan.classroom.two_skill_batch import new_batch
 from rtiplan.estimation.arrays import Bools, Floats
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.streams import Streams
@@ -42,9 +44,9 @@ class ClassroomVectorEnv(VectorEnv[ObsType, np.ndarray, np.ndarray]):
         self.metadata = {**ClassroomEnv.metadata, "autoreset_mode": self.autoreset_mode}
         self.scenario = make_scenario(scenario, **changes)
         self.reveal, self.render_mode = reveal, check_render_mode(render_mode)
-        self._batch = batch = ClassroomBatch(self.scenario, self.num_envs, reward)
+        self._batch = batch = new_batch(self.scenario, self.num_envs, reward)
         self._streams = Streams(())  # until the first reset
-        self._shape = (self.num_envs, self.scenario.n_students)
+        self._shape = (self.num_envs, *batch.action_shape)
         self.single_action_space = batch.action_space
         self.single_observation_space = batch.observation_space
         self.action_space = batch_space(batch.action_space, self.num_envs)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import rtiplan as rp
-from rtiplan.classroom.catalogue import SCENARIOS
+from rtiplan.classroom.catalogue import ONE_SKILL, SCENARIOS
 
 
 def make(**options):
@@ -50,7 +50,7 @@ def test_gymnasiums_checker_passes_and_the_whole_year_is_in_the_space(options):
         env.step(env.action_space.sample())
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", ONE_SKILL)
 def test_seeds_reproduce_pickles_go_on_and_nothing_returned_changes(name):
     env, action = make(scenario=name, reveal=True), np.linspace(-1, 1, 25)
     kept = [env.reset(seed=3), env.step(action)]
@@ -64,7 +64,7 @@ def test_seeds_reproduce_pickles_go_on_and_nothing_returned_changes(name):
     assert not data_equivalence(env.reset(seed=4), copies[0])
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", ONE_SKILL)
 def test_the_truth_is_hidden_and_no_action_changes_a_students_luck(name):
     assert all(step[4] == {} for step in play(make(scenario=name)))
     env = make(scenario=name, reveal=True)

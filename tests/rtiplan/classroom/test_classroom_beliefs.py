@@ -6,10 +6,10 @@ from scipy import stats
 from scipy.special import expit
 
 import rtiplan as rp
-from rtiplan.classroom.catalogue import SCENARIOS
+from rtiplan.classroom.catalogue import ONE_SKILL
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", ONE_SKILL)
 def test_the_beliefs_are_calibrated_against_the_hidden_truth(name):
     size = 4000
     classroom = rp.ClassroomEnv(size, size // 2, scenario=name, reveal=True)

@@ -7,7 +7,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import rtiplan as rp
-from rtiplan.classroom.catalogue import SCENARIOS
+from rtiplan.classroom.catalogue import ONE_SKILL
 
 MODEL = rp.GrowthModel(obs_mean=100, obs_std=30, treat_eff=0.6)
 
@@ -23,7 +23,7 @@ def assert_recovers(fit, truth):
         assert abs(draws.mean() - value) < 3.5 * draws.std(), name
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", ONE_SKILL)
 def test_every_scenarios_records_are_read_with_the_doses_that_were_given(name):
     env = rp.ClassroomEnv(100, 16, scenario=name)
     year = rp.rollout(env, rp.LowestFirstPolicy())

@@ -1,0 +1,163 @@
+"""What every batch of classrooms has: its seats, its money, and the checks of an action."""
+
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
+from numba import njit
+
+from rtiplan.classroom.scenario import TIER3_PRIORITY, ObsType, Scenario
+from rtiplan.estimation.arrays import Bools, Floats, Ints
+from rtiplan.estimation.errors import RtiplanError
+from rtiplan.estimation.growth.cohorts import Cohorts
+from rtiplan.estimation.growth.streams import Streams
+from rtiplan.planning.objectives import objective_named
+
+NO_YEAR = "No year is under way. Call reset() first."
+_RANKING = (
+    "This action has priorities below -1 and leaves seats empty, as minus the score would. Only "
+    "priorities above zero are seated. To fill the seats in order of any numbers, highest first, "
+    "use classroom.action_by_rank(numbers). To leave them empty, clip the action to -1 and 1."
+)
+
+
+class Seating(ABC):
+    """Classrooms that each keep their own place in the year, and have two kinds of seat.
+
+    Arrays have the classrooms along their first axis, and `which` lists those to act on.
+    """
+
+    observation_space: spaces.Dict
+
+    def __init__(self, scenario: Scenario, cohorts: Cohorts, action_shape: tuple[int, ...]) -> None:
+        self.scenario, self.cohorts, self.action_shape = scenario, cohorts, action_shape
+        self.objective = objective_named(scenario.objective)
+        self.all, self.money = np.arange(len(cohorts.test)), np.zeros(len(cohorts.test))
+        self.action_space = spaces.Box(-1.0, 1.0, action_shape, dtype=np.float32)
+        self.begun = False
+
+    @abstractmethod
+    def start(self, which: Ints, streams: Streams) -> None:
+        """Begin a year with new students, and give them their first test."""
+
+    @abstractmethod
+    def step(self, which: Ints, priority: Floats) -> Floats:
+        """Seat the students, run on to the next decision, and return the rewards (classrooms,)."""
+
+    @abstractmethod
+    def _recorded(self) -> ObsType:
+        """Return a copy of the arrays that fill up over the year."""
+
+    @abstractmethod
+    def reveal(self) -> dict[str, Floats]:
+        """Return the students' hidden states, and each classroom's average effect."""
+
+    @abstractmethod
+    def outcomes(self, index: int) -> dict[str, Floats]:
+        """Return the truth about each student of a classroom whose year is over."""
+
+    @abstractmethod
+    def action_for(self, tiers: Any, shape: tuple[int, ...]) -> np.ndarray:
+        """Return the action that gives exactly these tiers, or say which limit they break."""
+
+    def common_spaces(self) -> dict[str, Any]:
+        scenario = self.scenario
+        return {
+            "step": spaces.Discrete(len(scenario.schedule)),
+            "time": spaces.Box(0.0, scenario.schedule[-1], (1,), dtype=np.float64),
+            "seats": spaces.Box(0, max(*scenario.capacity, 1), (2,), dtype=np.int64),
+            "budget": spaces.Box(0.0, scenario.money or 1.0, (1,), dtype=np.float64),
+        }
+
+    @property
+    def ended(self) -> Bools:
+        return self.cohorts.test == len(self.scenario.schedule) - 1
+
+    def open_seats(self) -> Ints:
+        """Return the seats (classrooms, 2) of each kind that the money left could pay for now."""
+        scenario = self.scenario
+        affordable = (self.money + scenario.money_rounding)[:, None] / scenario.prices[
+            self.cohorts.test
+        ]
+        return np.minimum(affordable, scenario.capacity).astype(np.int64)
+
+    def observe(self) -> ObsType:
+        """Return a copy of all that the agents can see, classroom by classroom."""
+        if not self.begun:
+            raise ResetNeeded(NO_YEAR)
+        test = self.cohorts.test
+        observation = self._recorded()
+        observation["step"], observation["time"] = test.copy(), self.scenario.schedule[test, None]
+        observation["seats"], observation["budget"] = self.open_seats(), self.money[:, None].copy()
+        return observation
+
+    def priorities(self, action: Any, shape: tuple[int, ...], strict: bool = False) -> Floats:
+        """Return an action of this shape as priorities with an axis of classrooms, checked."""
+        given, lowest, highest = self._numbers(action, shape)
+        if lowest >= 1 and highest > 1 and np.isin(given, (1, 2, 3)).all():
+            raise RtiplanError(
+                "An action holds priorities from -1 to 1, and this one looks like tiers. "
+                "Step with env.unwrapped.action_for(tiers)."
+            )
+        if lowest < -1 and self._looks_like_ranking(given):
+            if strict:
+                raise RtiplanError(_RANKING)
+            # An agent that explores without clipping must not be stopped in mid-training.
+            warnings.warn(_RANKING, stacklevel=3)
+        return given.reshape(-1, *self.action_shape)
+
+    def _looks_like_ranking(self, priority: Floats) -> bool:
+        """Say whether an action both leaves its space and asks for fewer seats than are open."""
+        unfilled = (priority > 0).sum(axis=1) < self.open_seats().max(axis=1)
+        return bool((unfilled & (priority.min(axis=1) < -1)).any())
+
+    def action_by_rank(self, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
+        """Return the action that fills every seat, Tier 3's first, from the highest number down."""
+        behind = (-self._numbers(numbers, shape)[0]).argsort(kind="stable").argsort().reshape(shape)
+        return (1 - (1 - TIER3_PRIORITY) * behind / math.prod(self.action_shape)).astype(np.float32)
+
+    def check_limits(self, wanted: Ints, kinds: Sequence[str]) -> None:
+        """Refuse numbers of seats (classrooms, 2) that there is no room or no money for."""
+        scenario, live = self.scenario, ~self.ended
+        for kind, most, seats in zip(kinds, wanted.max(axis=0), scenario.capacity, strict=True):
+            if most > seats:
+                raise RtiplanError(f"{kind} has {seats} seats, and this fills {most}.")
+        cost = (wanted[live] * scenario.prices[self.cohorts.test[live]]).sum(axis=1)
+        for needed, left in zip(cost, self.money[live], strict=True):
+            if needed > left + scenario.money_rounding:
+                raise RtiplanError(f"These tiers cost {needed:.6g}, and {left:.6g} is left.")
+
+    def _numbers(self, action: Any, shape: tuple[int, ...]) -> tuple[Floats, float, float]:
+        """Return an action as a row for each classroom, with its lowest and highest entries."""
+        try:
+            given = np.asarray(action)
+        except ValueError:
+            given = np.empty(0)
+        if given.shape == shape and given.dtype.kind in "biuf":
+            rows = given.astype(float, "C").reshape(len(self.all), -1)
+            lowest, highest = _extremes(rows)
+            if math.isfinite(lowest) and math.isfinite(highest):
+                return rows, lowest, highest
+        by_skill = "a row for each skill of " * (len(self.action_shape) > 1)
+        each = f" for each of {shape[0]} classrooms" * (shape != self.action_shape)
+        raise RtiplanError(
+            f"An action is {by_skill}{shape[-1]} finite numbers, one a student{each}."
+        )
+
+
+@njit(cache=True)
+def _extremes(values: Floats) -> tuple[float, float]:
+    """Return the lowest and the highest, or NaN. NumPy's two calls would be a tenth of a step."""
+    lowest, highest, has_nan = np.inf, -np.inf, False
+    for value in values.ravel():
+        lowest, highest, has_nan = (
+            min(lowest, value),
+            max(highest, value),
+            has_nan | (value != value),
+        )
+    return (np.nan, np.nan) if has_nan else (lowest, highest)
