@@ -98,18 +98,23 @@ class Seating(ABC):
 
     def priorities(self, action: Any, shape: tuple[int, ...], strict: bool = False) -> Floats:
         """Return an action of this shape as priorities with an axis of classrooms, checked."""
-        given, lowest, highest = self._numbers(action, shape)
-        if lowest >= 1 and highest > 1 and np.isin(given, (1, 2, 3)).all():
+        given = self._numbers(action, shape)
+        if not _is_within_space(given):
+            self._check_intent(given, strict)
+        return given.reshape(-1, *self.action_shape)
+
+    def _check_intent(self, given: Floats, strict: bool) -> None:
+        """Catch tiers or a ranking among the actions that lie outside the space."""
+        if np.isin(given, (1, 2, 3)).all():
             raise RtiplanError(
                 "An action holds priorities from -1 to 1, and this one looks like tiers. "
                 "Step with env.unwrapped.action_for(tiers)."
             )
-        if lowest < -1 and self._looks_like_ranking(given):
+        if self._looks_like_ranking(given):
             if strict:
                 raise RtiplanError(_RANKING)
             # An agent that explores without clipping must not be stopped in mid-training.
-            warnings.warn(_RANKING, stacklevel=3)
-        return given.reshape(-1, *self.action_shape)
+            warnings.warn(_RANKING, stacklevel=4)
 
     def _looks_like_ranking(self, priority: Floats) -> bool:
         """Say whether an action both leaves its space and asks for fewer seats than are open."""
@@ -118,7 +123,7 @@ class Seating(ABC):
 
     def action_by_rank(self, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
         """Return the action that fills every seat, Tier 3's first, from the highest number down."""
-        behind = (-self._numbers(numbers, shape)[0]).argsort(kind="stable").argsort().reshape(shape)
+        behind = (-self._numbers(numbers, shape)).argsort(kind="stable").argsort().reshape(shape)
         return (1 - (1 - TIER3_PRIORITY) * behind / math.prod(self.action_shape)).astype(np.float32)
 
     def check_limits(self, wanted: Ints, kinds: Sequence[str]) -> None:
@@ -132,17 +137,16 @@ class Seating(ABC):
             if needed > left + scenario.money_rounding:
                 raise RtiplanError(f"These tiers cost {needed:.6g}, and {left:.6g} is left.")
 
-    def _numbers(self, action: Any, shape: tuple[int, ...]) -> tuple[Floats, float, float]:
-        """Return an action as a row for each classroom, with its lowest and highest entries."""
+    def _numbers(self, action: Any, shape: tuple[int, ...]) -> Floats:
+        """Return an action as a row for each classroom, if it is all finite numbers."""
         try:
             given = np.asarray(action)
         except ValueError:
             given = np.empty(0)
         if given.shape == shape and given.dtype.kind in "biuf":
             rows = given.astype(float, "C").reshape(len(self.all), -1)
-            lowest, highest = _extremes(rows)
-            if math.isfinite(lowest) and math.isfinite(highest):
-                return rows, lowest, highest
+            if _is_within_space(rows) or np.isfinite(rows).all():
+                return rows
         by_skill = "a row for each skill of " * (len(self.action_shape) > 1)
         each = f" for each of {shape[0]} classrooms" * (shape != self.action_shape)
         raise RtiplanError(
@@ -151,13 +155,9 @@ class Seating(ABC):
 
 
 @njit(cache=True)
-def _extremes(values: Floats) -> tuple[float, float]:
-    """Return the lowest and the highest, or NaN. NumPy's two calls would be a tenth of a step."""
-    lowest, highest, has_nan = np.inf, -np.inf, False
-    for value in values.ravel():
-        lowest, highest, has_nan = (
-            min(lowest, value),
-            max(highest, value),
-            has_nan | (value != value),
-        )
-    return (np.nan, np.nan) if has_nan else (lowest, highest)
+def _is_within_space(priority: Floats) -> bool:
+    """This spares nearly every step all other checks, in a tenth of the time that NumPy takes."""
+    inside = 0
+    for value in priority.ravel():
+        inside += abs(value) <= 1
+    return inside == priority.size
