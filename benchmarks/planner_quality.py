@@ -17,10 +17,10 @@ import numpy as np
 import pandas as pd
 
 import rtiplan as rp
-from rtiplan.classroom.catalogue import SCENARIOS
+from rtiplan.classroom.catalogue import ONE_SKILL
 from rtiplan.estimation.workers import run_tasks
 
-CASES = [("almond", "proficiency"), *((name, "shortfall") for name in SCENARIOS)]
+CASES = [("almond", "proficiency"), *((name, "shortfall") for name in ONE_SKILL)]
 CASES += [("three_tiers", "proficiency"), ("mastery_logs", "proficiency")]
 BASELINES = {
     "cut score": rp.CutScorePolicy(),

@@ -48,11 +48,13 @@ from .classroom.policies import NoSupportPolicy as NoSupportPolicy
 from .classroom.policies import OverridePolicy as OverridePolicy
 from .classroom.policies import RandomPolicy as RandomPolicy
 from .classroom.policies import TrendLinePolicy as TrendLinePolicy
+from .classroom.policies import WeakerSkillPolicy as WeakerSkillPolicy
 from .classroom.replay.counterfactual import replay as replay
 from .classroom.replay.result import Replay as Replay
 from .classroom.rollouts import Rollout as Rollout
 from .classroom.rollouts import rollout as rollout
 from .classroom.scenario import Scenario as Scenario
+from .classroom.scenario import SecondSkill as SecondSkill
 from .districts import analyze_districts as analyze_districts
 from .estimation.almond.fit import fit_growth as fit_growth
 from .estimation.almond.fit import growth_mle as growth_mle

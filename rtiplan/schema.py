@@ -77,7 +77,10 @@ KINDS = FITS | {
         "rtiplan.classroom.scenario:Scenario",
         "n_students seats model draws seated_ranges dynamics observation effect schedule "
         "screenings decisions monitoring absence tier3_seats costs budget group_size sections "
-        "difficulty eta_std benchmark objective",
+        "difficulty eta_std benchmark objective second_skill",
+    ),
+    "SecondSkill": Kind(
+        "rtiplan.classroom.scenario:SecondSkill", "model correlation seats benchmark cost names"
     ),
     "SeatedRange": Kind(".growth.overlap:SeatedRange", "tier lowest mean highest"),
     "ScoreScale": Kind(".growth.scale:ScoreScale", "points scaled"),
