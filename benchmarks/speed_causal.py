@@ -9,6 +9,8 @@ from multiprocessing import Pool
 from multiprocessing import TimeoutError as PoolTimeout
 
 import networkx as nx
+import numpy as np
+import pandas as pd
 from dowhy.causal_identifier.auto_identifier import identify_generalized_adjustment_set
 from pgmpy.identification import Adjustment
 from timing import afresh, best, command, district
@@ -89,6 +91,7 @@ def other_features(tests):
         "check_adjustment": lambda: rp.check_adjustment(*question, ["score 1"]),
         "check_separation": lambda: rp.check_separation(*question),
         "check_instrument": lambda: rp.check_instrument(graph, "score 1", *question[1:]),
+        "identify_effect": lambda: rp.identify_effect(*question),
         "assess": lambda: rp.assess(*question),
         "instruments": lambda: rp.instruments(*question),
         "front_door": lambda: rp.front_door(*question),
@@ -109,6 +112,15 @@ def audit(students):
     print(f"audit, {len(records):,} rows: {alone:.0f} ms; with independences {tested:.0f}")
 
 
+def local_tests(rows):
+    graph = rp.CausalGraph.from_dagitty("dag { A -> B -> C -> D -> F  A -> E -> D }")
+    table, rng = {}, np.random.default_rng(0)
+    for node in "ABCEDF":
+        table[node] = rng.normal(size=rows) + sum(table[each] for each in graph.dag.pred[node])
+    table = pd.DataFrame(table)
+    print(f"local_tests, {rows:,} rows: {ms(lambda: rp.local_tests(graph, table), 2):.0f} ms")
+
+
 if __name__ == "__main__":
     for tests in (10, 180):
         one_dose(tests)
@@ -117,3 +129,4 @@ if __name__ == "__main__":
     other_features(180)
     for students in (500, 10_000, 100_000):
         audit(students)
+        local_tests(10 * students)

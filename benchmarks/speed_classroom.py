@@ -82,6 +82,12 @@ def main() -> None:
         scenario = rp.make_scenario(n_students=students, seats=seats)
         each = seconds(lambda s=scenario: rp.evaluate(s, [rp.CutScorePolicy()], 200, workers=1), 1)
         print(f"evaluate, 200 years of the cut score with {students} students: {each:.2f} s")
+    for students in (3000, 30_000):
+        year = rp.GrowthModel().simulate(students, np.arange(6) / 6, rp.CutScore()).scores
+        records = rp.read_records(year.assign(school=year.student.astype(int) // 300))
+        effect = rp.estimate_effect(records)
+        each = seconds(lambda r=records, e=effect: rp.replay(r, e), 1, repeats=1)
+        print(f"replay, four rules on {len(records):,} scores: {each:.1f} s")
 
 
 if __name__ == "__main__":

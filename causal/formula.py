@@ -20,7 +20,7 @@ MAX_CHARACTERS = 1_000_000
 
 @dataclass(frozen=True)
 class Conditional:
-    """P(node | given)."""
+    """P(node | given). Only a finished formula has one of several nodes."""
 
     node: Mask
     given: Mask

@@ -8,15 +8,16 @@ a district's cannot be found, the graph holds a hedge, and no method could ident
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 
 import networkx as nx
 
+from rtiplan.causal.adjustment import find_adjustment
 from rtiplan.causal.answers import Answer, no, yes
 from rtiplan.causal.dag import Mask, members
 from rtiplan.causal.diagram import Node, Nodes
-from rtiplan.causal.formula import Conditional, Formula, Product
+from rtiplan.causal.formula import Conditional, Formula, Product, Sum
 from rtiplan.causal.graph import CausalGraph, checked
 
 _CRITERION = "ID algorithm"
@@ -63,7 +64,7 @@ def identify_effect(
         if unobserved := (causes | effects) & graph.latent_mask:
             reason += f" An estimate also needs a measurement model for {graph.spell(unobserved)}."
         answer = yes(_CRITERION, graph, problem.relevant & ~effects, reason)
-        return EffectAnswer(**vars(answer), _formula=problem.formula)
+        return EffectAnswer(**vars(answer), _formula=partial(_plainest_formula, problem))
     forest, subforest = problem.hedges[0]
     roots = sum(1 << n for n in members(subforest) if not problem.children(1 << n) & subforest)
     fault = (
@@ -157,6 +158,23 @@ class _Problem:
             factors.append(q)
         expression = prod(factors, start=Product()).summed(self.relevant & ~self.effects)
         return Formula(self.graph, self.causes, self.effects, expression)
+
+
+def _plainest_formula(problem: _Problem) -> Formula:
+    """Return the algorithm's formula, or the adjustment formula if that needs fewer nodes."""
+    graph, causes, effects, found = (
+        problem.graph,
+        problem.causes,
+        problem.effects,
+        problem.formula(),
+    )
+    if not (adjustment := find_adjustment(graph, graph.unmask(causes), graph.unmask(effects))):
+        return found
+    given = graph.mask(adjustment.nodes)
+    terms = Product.of(Conditional(effects, causes | given))
+    if given:
+        terms = Product.of(Sum(given, Product.of(Conditional(given, 0)) * terms))
+    return min(found, Formula(graph, causes, effects, terms), key=lambda each: len(each.nodes))
 
 
 def _of_district(q: Product, order: list[Mask], district: Mask) -> Product:

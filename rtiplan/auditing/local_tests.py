@@ -1,5 +1,6 @@
 """Testing any graph's implied independences on a user's table."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations, islice
@@ -14,7 +15,7 @@ from rtiplan.causal.independence import Independence, implied_independences
 from rtiplan.checks import Check
 from rtiplan.estimation.arrays import Bools, Floats, Ints, group_ids
 from rtiplan.estimation.errors import RecordsError, RtiplanError
-from rtiplan.estimation.reading.cells import is_no_score
+from rtiplan.estimation.reading.cells import is_no_score, is_no_value
 from rtiplan.estimation.reading.files import Source
 from rtiplan.estimation.reading.tables import read_table
 from rtiplan.estimation.threads import one_blas_thread
@@ -27,6 +28,8 @@ _FEW_VALUES = 7  # a number with no more is given as a category
 _MOST_CATEGORIES = 8  # of a tested variable; the rarer ones count as one more
 _MOST_TERMS = 300
 _ROWS_A_TERM = 5
+_LIKE_A_NUMBER = re.compile(r"\W*\d[\d.,'\s]*([eE][+-]?\d+)?\s*%?")
+_SAMPLED, _MOST_GRADES = 1000, 15  # distinct values
 
 
 @one_blas_thread
@@ -49,12 +52,13 @@ def local_tests(graph: CausalGraph, table: Source, cluster: str | None = None) -
         return Check(_NAME, "skip", tests, "The graph implies nothing that a table could refute.")
     tested, failed = tests.p_value.count(), tests[~tests.holds].sort_values("p_value")
     summary = f"The table contradicts {len(failed) or 'none'} of {tested} implied independences."
+    summary = summary if tested else "Nothing was tested."
     if len(failed):
         summary += f" The plainest is that {implied[failed.index[0]]}."
     if tested < len(tests):
         summary += (
-            f" Another {len(tests) - tested} could not be tested, for too few complete rows or a "
-            "column that never varies."
+            f" For {len(tests) - tested} of the {len(tests)} there are too few complete rows, or a "
+            "column never varies."
         )
     if (incomplete := len(columns) - tests.rows.min()) > 0:
         summary += f" A test leaves out rows with an empty cell: up to {incomplete:,} of them."
@@ -63,25 +67,33 @@ def local_tests(graph: CausalGraph, table: Source, cluster: str | None = None) -
 
 def _read(table: Source, names: list[str]) -> pd.DataFrame:
     """Return these columns, which may be spelt in any case. Those that hold numbers are numbers."""
+    typed = {}
     if isinstance(table, pd.DataFrame):
         table = table.rename(columns=str)
         table = table[names] if set(names) <= set(table) else table
+        typed = {name: kind for name, kind in table.dtypes.items() if name in names}
+    numbers = [name for name, kind in typed.items() if kind.kind in "iuf"]
+
+    def read() -> pd.DataFrame:
+        words = [name for name in names if name not in numbers]
+        return read_table(table, "data", text=words, numbers=numbers)
+
     try:
-        texts = read_table(table, "data", text=names)
+        columns = read()
     except RecordsError as error:
         if "there is no column" in str(error):
             error.add_note("Mark a node that was not measured as latent.")
         raise
-    numbers = [name for name in names if _is_mostly_numbers(texts[name])]
-    words = [name for name in names if name not in numbers]
-    return read_table(table, "data", text=words, numbers=numbers) if numbers else texts
+    unsure = [name for name in names if name not in numbers and typed.get(name) != "category"]
+    numbers += (found := [name for name in unsure if _is_mostly_numbers(columns[name])])
+    return read() if found else columns
 
 
 def _is_mostly_numbers(cells: pd.Series) -> bool:
     """A slip among many numbers is then an error. A few values, as of grades from K, are labels."""
-    values = [text for text in cells.dropna().unique() if not is_no_score(text)]
-    numeric = sum(text.lstrip("+-\u2212.,")[:1].isdigit() and text[-1].isdigit() for text in values)
-    return numeric == len(values) or numeric > max(15, 0.9 * len(values))
+    values = [text for text in cells.dropna().unique()[:_SAMPLED] if not is_no_score(text)]
+    numeric = sum(bool(_LIKE_A_NUMBER.fullmatch(text)) for text in values)
+    return numeric == len(values) or numeric > max(_MOST_GRADES, 0.9 * len(values))
 
 
 class _Variable:
@@ -91,7 +103,9 @@ class _Variable:
         self.is_number = column.dtype.kind == "f" and not is_label
         if column.dtype.kind != "f":
             spellings = column.dropna().unique()
-            column = column.map({text: fold(text) for text in spellings if not is_no_score(text)})
+            column = column.map(
+                {text: fold(text).rstrip(".") for text in spellings if not is_no_value(text)}
+            )
         self.codes, values = column.factorize(sort=True)
         self.known: Bools = self.codes >= 0
         self.is_category = not self.is_number or len(values) <= _FEW_VALUES

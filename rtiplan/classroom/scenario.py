@@ -88,10 +88,8 @@ class Scenario:
 
     def __post_init__(self) -> None:
         self._set(_unset=tuple(name for name in _FILLED_IN if getattr(self, name) is None))
-        if isinstance(columns := self.draws, Mapping) and isinstance(self.model, GrowthModel):
-            rows = zip(*columns.values(), strict=True)
-            changes = (dict(zip(columns, row, strict=True)) for row in rows)
-            self._set(draws=tuple(replace(self.model, **each) for each in changes))
+        if isinstance(self.draws, Mapping):
+            self._set(draws=_models(self.model, self.draws))
         check_parts(self.own_parts)
         if not all(isinstance(model, GrowthModel) for model in (self.model, *self.draws)):
             raise RtiplanError("model must be a GrowthModel. For a fit's twin, pass it as fit=.")
@@ -324,6 +322,17 @@ def of_skill(observation: ObsType, index: int) -> ObsType:
     """Return what a classroom with two skills shows of one, as if that were its only one."""
     own = {name: observation[name][..., index, :, :] for name in BY_SKILL}
     return observation | own | {"seats": observation["seats"][..., [index, index]] * [1, 0]}
+
+
+def _models(model: GrowthModel, columns: Mapping[str, Any]) -> tuple[GrowthModel, ...]:
+    """Return a model for each row of the columns, which replace the fields of their names."""
+    try:
+        rows = zip(*columns.values(), strict=True)
+        return tuple(replace(model, **dict(zip(columns, row, strict=True))) for row in rows)
+    except (TypeError, ValueError) as error:
+        raise RtiplanError(
+            f"draws takes models, or lists of one length by the model's fields: {error}"
+        ) from error
 
 
 def _by_student(values: np.ndarray, tests: int) -> np.ndarray:

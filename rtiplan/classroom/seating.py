@@ -159,5 +159,5 @@ def _is_within_space(priority: Floats) -> bool:
     """This spares nearly every step all other checks, in a tenth of the time that NumPy takes."""
     inside = 0
     for value in priority.ravel():
-        inside += abs(value) <= 1
+        inside += int(abs(value) <= 1)
     return inside == priority.size

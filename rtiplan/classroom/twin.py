@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from rtiplan.estimation.arrays import Floats, evenly_spaced, shuffled_shares
-from rtiplan.estimation.errors import RtiplanError
+from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.growth.model import GrowthModel, model_of
 from rtiplan.estimation.growth.overlap import SeatedRange
 from rtiplan.estimation.growth.treatment import EffectCurve
@@ -29,6 +29,8 @@ def twin_fields(
         model = _for_grade(model, grade := grade_label(str(grade)))
     if isinstance(fit, GrowthModel):
         return {"model": model, "draws": _from_standard_errors(model, count), "seated_ranges": None}
+    if not hasattr(fit, "flat"):
+        raise WrongTypeError.of(fit, "a GrowthModel, or a fit from estimate_effect or fit_growth")
     # Imported here because it brings in the estimator, which few classrooms need.
     from rtiplan.estimation.effect import forecasting
 

@@ -19,9 +19,9 @@ from rtiplan.commands._shared import (
 )
 
 _COLUMNS = {
-    "gain": ("points closed", "{:,.0f}"),
+    "gain": ("points closed", "{:z,.0f}"),
     "better": ("chance better", "{:.0%}"),
-    "reached": ("more reach it", "{:,.0f}"),
+    "reached": ("more reach it", "{:z,.0f}"),
     "moved": ("seats moved", "{:.0%}"),
     "extrapolated": ("extrapolated", "{:.0%}"),
 }

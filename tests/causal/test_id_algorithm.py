@@ -123,6 +123,7 @@ def test_every_formula_is_the_effect_under_do_and_every_no_has_a_hedge():
     [
         ("Z -> X -> Y Z -> Y", "sum_{Z} [P(Z) P(Y | Z, X)]"),
         ("X -> M -> Y X <-> Y", "sum_{M} [P(M | X) sum_{X'} [P(X') P(Y | X', M)]]"),
+        ("A -> Z -> X -> Y Z -> Y B -> Y", "sum_{Z} [P(Z) P(Y | Z, X)]"),
         ("Y -> X", "P(Y)"),
         (
             "W -> Z -> X -> Y W <-> X W <-> Y",

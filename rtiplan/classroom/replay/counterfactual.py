@@ -4,20 +4,24 @@ The students keep their own growth and their own errors on every test. Only what
 changes, and with it the later scores that a rule goes by.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numba import njit
 
-from rtiplan.classroom.replay.past import Past, Stage
+from rtiplan.classroom.replay.past import Past
 from rtiplan.classroom.replay.result import AS_PLACED, Replay
 from rtiplan.classroom.replay.rules import Candidates, Rule, named_rules
+from rtiplan.classroom.replay.stages import Stage, stages_of
 from rtiplan.classroom.twin import twin_fields
 from rtiplan.estimation.arrays import Bools, Floats, Ints, shuffled_shares
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.overlap import SeatedRange, is_extrapolated, seated_ranges
-from rtiplan.estimation.growth.treatment import TreatmentEffect
+from rtiplan.estimation.growth.treatment import TreatmentEffect, curve_at
 from rtiplan.estimation.records import Records, check_records
+from rtiplan.estimation.statespace.algebra import inlined
 from rtiplan.estimation.values import interval_level, whole_number
 from rtiplan.estimation.workers import run_tasks
 
@@ -64,9 +68,11 @@ def replay(
     credit = shuffled_shares(len(twin["draws"]), np.random.default_rng(seed))
     credit *= getattr(fit, "route", None) != "placements"  # those pass for a lottery
 
+    stages = stages_of(past)
+
     def under(draw: int) -> list[_Totals]:
         world = _World(past, twin["draws"][draw].process.effect, credit[draw], ranges)
-        chosen = (world.play(rule, [seed, draw]) for rule in (_nobody, *named.values()))
+        chosen = (world.play(rule, stages, [seed, draw]) for rule in (_nobody, *named.values()))
         return [world.as_placed(), *chosen]
 
     totals = np.array(run_tasks(under, range(len(twin["draws"])), 1, "Draws"))
@@ -82,7 +88,7 @@ def replay(
 
 
 def _nobody(students: Candidates) -> Bools:
-    return np.zeros_like(students.was_seated)
+    return np.zeros(len(students), dtype=bool)
 
 
 class _World:
@@ -91,39 +97,34 @@ class _World:
     def __init__(
         self, past: Past, effect: TreatmentEffect, credit: float, ranges: tuple[SeatedRange, ...]
     ) -> None:
-        self.past, self.effect, self.ranges = past, effect, ranges
+        self.past, self.ranges = past, ranges
         self.outcome = past.outcome.shifted(credit * past.teachers_knowledge)
+        self.spread, self.benchmark = past.norms.spread[past.final], past.benchmark[past.final]
+        self.effect = effect.mean, np.array(effect.curve.values)
         self.retention = effect.retention(past.years) * np.ones(len(past.years))
         self.per_point = effect.build_up(past.years) / np.roll(past.norms.spread, -1)
-        self.real_gain = self._added(np.arange(len(past.years)), past.dose, past.level)
-
-    def _added(self, rows: Ints, dose: Floats, level: Floats) -> Floats:
-        """Return the proficiency that doses after these screenings add by the next ones."""
-        added = dose @ self.effect.mean
-        dosed = np.flatnonzero(total := dose[:, 0] + dose[:, 1])
-        added[dosed] += total[dosed] * self.effect.curve(level[dosed])
-        return added * self.per_point[rows]
 
     def as_placed(self) -> _Totals:
-        past = self.past
-        standing = (past.history.score - past.score_mean) / past.score_std
-        return self._totals(np.zeros(len(standing)), past.dose, past.was_placed, standing)
+        past, rows = self.past, np.flatnonzero(self.past.was_placed)
+        standing = (past.history.score[rows] - past.score_mean[rows]) / past.score_std[rows]
+        return self._totals(np.zeros(len(past.years)), past.dose[past.is_open, 0], rows, standing)
 
-    def play(self, rule: Rule, seed: list[int]) -> _Totals:
+    def play(self, rule: Rule, stages: list[Stage], seed: list[int]) -> _Totals:
         past, rng = self.past, np.random.default_rng(seed)
-        shift, standing = np.zeros((2, len(past.years)))
-        dose, seated = past.dose.copy(), np.zeros(len(shift), dtype=bool)
-        for stage in past.stages:
-            if len(rows := stage.open):
-                was_seated = seated[rows - 1] & ~past.history.first[rows]
-                students = Candidates(past, rows, shift[rows], was_seated, rng)
-                standing[rows] = students.standing
-                seated[rows] = self._chosen(rule(students), stage)
-                dose[rows, 0] = seated[rows] * past.seat_dose[rows]
-            rows = stage.rows
-            added = self._added(rows, dose[rows], past.level[rows] + shift[rows])
-            shift[rows + 1] = self.retention[rows] * shift[rows] + added - self.real_gain[rows]
-        return self._totals(shift, dose, seated, standing)
+        shift, seated = np.zeros(len(past.years)), np.zeros(len(past.years), dtype=bool)
+        standings = []
+        for stage in stages:
+            if len(stage.open):
+                students = Candidates(stage, shift[stage.open], seated, rng)
+                chosen = np.flatnonzero(self._chosen(rule(students), stage))
+                seated[stage.open[chosen]] = True
+                standings.append(students.standing[chosen])
+            _carry(
+                *(stage.rows, past.is_open, seated, past.seat_dose, past.dose, past.level),
+                *(*self.effect, self.per_point, self.retention, shift),
+            )
+        rows = np.flatnonzero(seated)
+        return self._totals(shift, past.seat_dose[rows], rows, np.concatenate(standings))
 
     def _chosen(self, answer: Any, stage: Stage) -> Bools:
         answer = np.asarray(answer)
@@ -135,17 +136,60 @@ class _World:
             raise RtiplanError("A rule returns a number, or else True or False, for each student.")
         if answer.dtype == bool:
             return answer
-        chosen, queue = np.empty(len(answer), bool), np.lexsort((-answer.astype(float), stage.site))
-        chosen[queue] = stage.place < self.past.seats[stage.site]
-        return chosen
+        return _highest(answer.astype(float), stage.edges, stage.seats)
 
-    def _totals(self, shift: Floats, dose: Floats, seated: Bools, standing: Floats) -> _Totals:
-        past, final, seats = self.past, self.past.final, int(seated.sum()) or 1
-        outcome = self.outcome.shifted(past.norms.spread[final] * shift[final])
+    def _totals(self, shift: Floats, doses: Floats, seated: Ints, standings: Floats) -> _Totals:
+        centre, seats = self.outcome.centre + self.spread * shift[self.past.final], len(seated) or 1
+        outcome = replace(self.outcome, centre=centre)
         return _Totals(
-            shortfall=outcome.shortfall(past.benchmark[final]).sum(),
-            reached=outcome.chance_of(past.benchmark[final]).sum(),
-            seat_years=dose[:, 0] @ past.is_open,
-            moved=np.count_nonzero(seated & ~past.was_placed) / seats,
-            extrapolated=is_extrapolated(2, standing[seated], self.ranges).sum() / seats,
+            shortfall=outcome.shortfall(self.benchmark).sum(),
+            reached=outcome.chance_of(self.benchmark).sum(),
+            seat_years=doses.sum(),
+            moved=(~self.past.was_placed[seated]).sum() / seats,
+            extrapolated=is_extrapolated(2, standings, self.ranges).sum() / seats,
         )
+
+
+@inlined
+def _points(tier2: float, tier3: float, level: float, mean: Floats, curve: Floats) -> float:
+    """Return what years in each tier add, in scaled units, for a student at this level."""
+    if not (tier2 or tier3):
+        return 0.0
+    return tier2 * mean[0] + tier3 * mean[1] + (tier2 + tier3) * curve_at(curve, level)
+
+
+@njit(cache=True)
+def _carry(
+    rows: Ints,
+    is_open: Bools,
+    seated: Bools,
+    seat_dose: Floats,
+    dose: Floats,
+    level: Floats,
+    mean: Floats,
+    curve: Floats,
+    per_point: Floats,
+    retention: Floats,
+    shift: Floats,
+) -> None:
+    """Fill in the next screenings' `shift`: the rule's gains so far, less the real ones."""
+    for row in rows:
+        tier2, tier3 = seated[row] * seat_dose[row] if is_open[row] else dose[row, 0], dose[row, 1]
+        change = _points(tier2, tier3, level[row] + shift[row], mean, curve)
+        change -= _points(dose[row, 0], tier3, level[row], mean, curve)
+        shift[row + 1] = retention[row] * shift[row] + per_point[row] * change
+
+
+@njit(cache=True)
+def _highest(priority: Floats, edges: Ints, seats: Ints) -> Bools:
+    """Mark each site's highest priorities, as many as it has seats. Ties go to the first."""
+    chosen = np.zeros(len(priority), dtype=np.bool_)
+    for site in range(len(seats)):
+        own, marks = priority[edges[site] : edges[site + 1]], chosen[edges[site] : edges[site + 1]]
+        last = -np.partition(-own, seats[site] - 1)[seats[site] - 1]
+        for_ties = seats[site] - np.sum(own > last)
+        for student in range(len(own)):
+            tied = own[student] == last and for_ties > 0
+            marks[student] = own[student] > last or tied
+            for_ties -= tied
+    return chosen

@@ -1,7 +1,6 @@
 """What a district's records hold of its past placements, and of the students behind them."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,25 +19,18 @@ from rtiplan.estimation.errors import NotEstimableError, RtiplanError
 from rtiplan.estimation.growth.dynamics import LEVEL
 from rtiplan.estimation.growth.forecast import Forecast
 from rtiplan.estimation.growth.model import GrowthModel
+from rtiplan.estimation.growth.outlook import IndividualEffect, Outlook
 from rtiplan.estimation.growth.overlap import window_moments
 from rtiplan.estimation.placements.cuts import find_cuts
-from rtiplan.estimation.records import Records
+from rtiplan.estimation.records import Horizon, Records
 from rtiplan.estimation.statespace import kalman
 from rtiplan.estimation.statespace.belief import Belief
 from rtiplan.estimation.values import finite_score
+from rtiplan.rosters.cautions import scale_notes
 from rtiplan.rosters.limits import by_grade
 
 _BENCHMARK_SHARE = 0.25
 _FURTHEST = 3.5  # SDs from a grade's mean, past which a benchmark is on some other scale
-
-
-class Stage(NamedTuple):
-    """Screenings that do not depend on each other, and so can be replayed together."""
-
-    rows: Ints  # all that another screening follows
-    open: Ints  # those of `rows` at which a rule chooses, in the order of their sites
-    site: Ints  # of each open row: its school, grade and window
-    place: Ints  # its position within the site
 
 
 class Past:
@@ -52,8 +44,18 @@ class Past:
         self.norms = self.process.observation.norms(history.age, history.occasions)
         self.years = following(history.gap, history.first)
         self.dose = np.roll(history.dose, -1, axis=0) * ~ends(history.first)[:, None]
+        self._check_scale()
         self._find_seats()
         self._find_year_ends(benchmark)
+
+    def _check_scale(self) -> None:
+        """Refuse a model of another test, as a plan does."""
+        nobody = np.zeros(np.count_nonzero(self.history.first))
+        unseen = IndividualEffect.unseen(self.process, len(nobody))
+        if notes := scale_notes(
+            Outlook(self.process, self.history, nobody, Horizon(nobody), unseen)
+        ):
+            raise RtiplanError(notes[0])
 
     def _find_seats(self) -> None:
         """Count each site's seats in Tier 2, and the dose that one of them gave."""
@@ -68,9 +70,12 @@ class Past:
         total = np.bincount(site, dose * is_open)
         seats = np.round(np.bincount(site, capped) / np.where(full > 0, full, np.inf))
         self.seats = seats.astype(np.int64)
-        self.seat_dose = np.minimum((total / np.maximum(seats, 1))[site], self.years)
         self.is_open = is_open & (self.seats[site] > 0)
         self.was_placed = self.is_open & (dose > full[site] / 2)
+        # Those who had a seat keep their own share of the site's dose, and others get the average.
+        own_share = dose / np.maximum(np.bincount(site, dose * self.was_placed), 1e-12)[site]
+        share = np.where(self.was_placed, own_share, 1 / np.maximum(seats, 1)[site])
+        self.seat_dose = np.minimum(share * total[site], np.maximum(self.years, dose))
         if not self.is_open.any():
             raise NotEstimableError(
                 "No student had a known time in Tier 2 between two screenings, so there are no "
@@ -119,33 +124,21 @@ class Past:
                 )
 
     @cached_property
-    def stages(self) -> list[Stage]:
-        """The screenings in an order in which each student's earlier ones come first."""
-        history, window = self.history, self.window
-        depth, rows_of = np.zeros(window.max() + 1, dtype=np.int64), group_rows(window)
-        for each in np.argsort(group_means(self.records.at_screenings("time"), window)):
-            later = rows_of[each][~history.first[rows_of[each]]]
-            depth[each] = depth[window[later - 1]].max(initial=-1) + 1
-        stages = []
-        for rows in group_rows(depth[window]):
-            rows = rows[~ends(history.first)[rows]]
-            # Ties then go by lot, and not by the order of the students' IDs.
-            open_rows = np.random.default_rng(0).permutation(rows[self.is_open[rows]])
-            open_rows = open_rows[np.argsort(self.site[open_rows], kind="stable")]
-            site = self.site[open_rows]
-            stages.append(
-                Stage(rows, open_rows, site, np.arange(len(site)) - site.searchsorted(site))
-            )
-        return stages
-
-    @cached_property
     def _space(self) -> kalman.StateSpace:
         return self.process.state_space(self.history)
 
     @cached_property
     def smoothed(self) -> Belief:
         """The beliefs in hindsight, which judge the outcomes."""
-        return kalman.run_smoother(self._space).beliefs
+        space = self._space
+        mean, covariance = kalman.run_smoother(space).beliefs
+        if space.censored.any():
+            # Matching moments can overshoot after several scores at a bound, which cannot say more
+            # than exact ones would.
+            exact = kalman.run_smoother(space._replace(censored=0 * space.censored)).beliefs
+            overshot = covariance[:, LEVEL, LEVEL] < exact.covariance[:, LEVEL, LEVEL]
+            covariance[overshot] = exact.covariance[overshot]
+        return Belief(mean, covariance)
 
     @cached_property
     def level(self) -> Floats:

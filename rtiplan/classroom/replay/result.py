@@ -9,6 +9,7 @@ from rtiplan.estimation.privacy import two_figures
 
 AS_PLACED = "as placed"
 _WORTH_SAYING = 0.05  # a share of seats that rest on the model alone, or a change in their number
+_ROUNDING = 1e-6
 _SAME = 0.01  # a change in the gain, as a share of it, that nobody would notice
 
 
@@ -26,6 +27,7 @@ class Replay:
         """A row for what happened, and one for each rule. docs/replay.md lists the columns."""
         gain, ends = self.draws["gain"], [(1 - self.level) / 2, (1 + self.level) / 2]
         difference = gain.sub(gain[AS_PLACED], axis=0)
+        difference = difference.mask(difference.abs() < _ROUNDING * gain.abs().max(axis=None), 0.0)
         ratio = gain.div(gain[AS_PLACED], axis=0)
         columns = {"gain": gain.mean()}
         columns["lower"], columns["upper"] = map(gain.quantile, ends)
@@ -33,7 +35,7 @@ class Replay:
         columns["difference_lower"], columns["difference_upper"] = map(difference.quantile, ends)
         columns["ratio"] = gain.mean() / columns["gain"][AS_PLACED]
         columns["ratio_lower"], columns["ratio_upper"] = map(ratio.quantile, ends)
-        columns["better"] = (difference > 0).mean().drop(AS_PLACED)
+        columns["better"] = (difference > 0).mean().where(difference.any())
         for name in ("reached", "seat_years", "moved", "extrapolated"):
             columns[name] = self.draws[name].mean()
         return pd.DataFrame(columns, gain.columns).rename_axis("rule")

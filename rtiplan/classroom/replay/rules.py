@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rtiplan.classroom.replay.past import Past
-from rtiplan.estimation.arrays import Bools, Floats, Ints
+from rtiplan.classroom.replay.stages import Stage
+from rtiplan.estimation.arrays import Bools, Floats
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.forecast import Forecast
 
@@ -18,68 +18,67 @@ from rtiplan.estimation.growth.forecast import Forecast
 class Candidates:
     """The students at a screening, as they would have stood under a rule. Each is an array."""
 
-    _past: Past
-    _rows: Ints
+    _stage: Stage
     _shift: Floats  # the proficiency that they would have had, less what they did have
-    was_seated: Bools  # the rule gave them a seat after their screening before
+    _seated: Bools  # at each of the past's screenings, so far
     rng: np.random.Generator
+
+    def __len__(self) -> int:
+        return len(self._shift)
 
     @cached_property
     def score(self) -> Floats:
-        past, scale = self._past, self._past.model.scale
-        real, norms = past.history.score[self._rows], past.norms.take(self._rows)
-        scaled = scale.to_scaled(real)
+        stage, norms = self._stage, self._stage.norms
+        scaled = np.clip(stage.scaled + norms.spread * self._shift, norms.floor, norms.ceiling)
         # A score at a bound does not show how far beyond it the student stood, so it stays.
-        moves = (self._shift != 0) & (norms.floor < scaled) & (scaled < norms.ceiling)
-        scaled = np.clip(scaled + norms.spread * self._shift, norms.floor, norms.ceiling)
-        return np.where(moves, scale.to_points(scaled), real)
+        moves = (self._shift != 0) & stage.is_off_bounds
+        return np.where(moves, stage.past.model.scale.to_points(scaled), stage.score)
 
     @cached_property
     def standing(self) -> Floats:
         """The score in SDs from the mean of its grade and window."""
-        return (self.score - self._past.score_mean[self._rows]) / self._past.score_std[self._rows]
+        return (self.score - self._stage.score_mean) / self._stage.score_std
 
     @property
     def percentile(self) -> Floats:
         """The share of that grade and window, in the whole district, who scored lower."""
-        return self._past.percentile(self._rows, self.standing)
+        return self._stage.past.percentile(self._stage.open, self.standing)
 
     @property
     def chance(self) -> Floats:
         """Of reaching the benchmark with no more support, from the screenings so far."""
-        return self._forecast.chance_of(self._past.spring_benchmark[self._rows])
+        return self._forecast.chance_of(self._stage.benchmark)
 
     @property
     def shortfall(self) -> Floats:
         """The points by which they are then expected to miss it."""
-        return self._forecast.shortfall(self._past.spring_benchmark[self._rows])
+        return self._forecast.shortfall(self._stage.benchmark)
 
     @property
     def gain(self) -> Floats:
         """How much of that a seat for the next period is expected to remove."""
-        supported = self._forecast.shifted(self._past.believed_gain[self._rows])
-        return self.shortfall - supported.shortfall(self._past.spring_benchmark[self._rows])
+        supported = replace(
+            self._forecast, centre=self._forecast.centre + self._stage.believed_gain
+        )
+        return self.shortfall - supported.shortfall(self._stage.benchmark)
+
+    @property
+    def was_seated(self) -> Bools:
+        """Whether the rule gave them a seat after their screening before."""
+        return self._seated[self._stage.open - 1]  # no seat follows another student's last
 
     @property
     def school(self) -> pd.Categorical:
-        return self._labels("school")
+        return self._stage.labels("school")
 
     @property
     def grade(self) -> pd.Categorical:
-        return self._labels("grade")
-
-    def _labels(self, name: str) -> pd.Categorical:
-        records = self._past.records
-        return records.table[name].array[records.screened][self._rows]
+        return self._stage.labels("grade")
 
     @cached_property
     def _forecast(self) -> Forecast:
-        past, rows, whole = self._past, self._rows, self._past.forecast
-        left = past.process.effect.retention(past.remaining[rows]) * past.spring.spread[rows]
-        centre, (floor, ceiling) = whole.centre[rows] + left * self._shift, past.spring[-2:]
-        return replace(
-            whole, centre=centre, std=whole.std[rows], floor=floor[rows], ceiling=ceiling[rows]
-        )
+        real = self._stage.forecast
+        return replace(real, centre=real.centre + self._stage.left_in_spring * self._shift)
 
 
 Rule = Callable[[Candidates], Any]
@@ -92,7 +91,7 @@ def _lowest_first(students: Candidates) -> Floats:
 
 def _largest_gain(students: Candidates) -> Floats:
     # As in a plan, seats go by need until the effect is shown.
-    return students.gain if students._past.model.effect_is_shown else students.shortfall
+    return students.gain if students._stage.past.model.effect_is_shown else students.shortfall
 
 
 def _nearest_benchmark(students: Candidates) -> Floats:
@@ -100,7 +99,7 @@ def _nearest_benchmark(students: Candidates) -> Floats:
 
 
 def _lottery(students: Candidates) -> Floats:
-    return students.rng.random(len(students.was_seated))
+    return students.rng.random(len(students))
 
 
 def _cut_score(share: float, students: Candidates) -> Bools:

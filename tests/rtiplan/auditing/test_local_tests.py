@@ -100,3 +100,12 @@ def test_what_cannot_be_tested_is_said(school):
         rp.local_tests(FORK, school.drop(columns="Z"))
     with pytest.raises(rp.RecordsError, match="l2"):
         rp.local_tests(FORK, school.assign(Z=["l2", *school.Z[1:]]))
+
+
+def test_codes_are_categories_where_the_table_says_so():
+    rng = np.random.default_rng(0)
+    z = rng.integers(40, size=2000)
+    x, y = rng.normal(size=40)[z] + rng.normal(size=(2, 2000))
+    table = pd.DataFrame({"Z": z, "X": x, "Y": y})
+    assert not rp.local_tests(FORK, table).passed
+    assert rp.local_tests(FORK, table.astype({"Z": "category"})).passed

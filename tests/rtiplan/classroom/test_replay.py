@@ -116,3 +116,16 @@ def test_bad_arguments_are_named(scores, options, message):
 def test_records_without_seats_have_nothing_to_replay(scores):
     with pytest.raises(rp.NotEstimableError, match="no seats"):
         rp.replay(rp.read_records(scores.assign(tier=1)), MODEL)
+
+
+def test_a_fit_of_another_test_is_refused(scores):
+    with pytest.raises(rp.RtiplanError, match="another test or scale"):
+        rp.replay(rp.read_records(scores), rp.GrowthModel(400, 30))
+
+
+def test_students_who_stay_at_the_floor_still_count():
+    scores = MODEL.simulate(1500, np.arange(7) / 7, rp.CutScore(0.35)).scores
+    records = rp.read_records(scores.assign(score=scores.score.clip(85).round()))
+    table = rp.replay(records, benchmark=115, rules="lowest-first").table
+    assert np.isfinite(table[["gain", "lower", "upper"]]).all(axis=None)
+    assert table.ratio["lowest-first"] == pytest.approx(1, abs=0.1)
