@@ -77,6 +77,11 @@ def identify_effect(
     return EffectAnswer(**vars(answer), hedge=Hedge(*map(graph.unmask, (forest, subforest, roots))))
 
 
+def is_identified(graph: CausalGraph, exposures: Nodes | None, outcomes: Nodes | None) -> bool:
+    """Give `identify_effect`'s yes or no, without the work of its witness."""
+    return not _Problem(graph, *graph.query(exposures, outcomes), graph.observed_mask).hedges
+
+
 class _Problem:
     """One question, on the graph's latent projection onto the outcomes' observed ancestors."""
 

@@ -10,7 +10,7 @@ from rtiplan.causal.diagram import GraphError, Node, Nodes, spell
 from rtiplan.causal.formula import Formula
 from rtiplan.causal.front_door import front_door
 from rtiplan.causal.graph import CausalGraph
-from rtiplan.causal.id_algorithm import EffectAnswer, Hedge, identify_effect
+from rtiplan.causal.id_algorithm import EffectAnswer, Hedge, identify_effect, is_identified
 from rtiplan.causal.instruments import instruments
 from rtiplan.causal.policy import by_school, unroll
 from rtiplan.causal.reads import Reads
@@ -131,7 +131,7 @@ def identify(
     """
     if isinstance(graph, CausalGraph):
         plan = identify_plan(graph, actions, outcomes, policy_inputs)
-        if plan or policy_inputs or not identify_effect(graph, plan.actions, outcomes):
+        if plan or policy_inputs or not is_identified(graph, plan.actions, outcomes):
             return plan
         other_way = " The effect is identified in another way: `assess` gives the formula."
         return replace(plan, reason=plan.reason + other_way)
