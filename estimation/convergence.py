@@ -9,10 +9,11 @@ from rtiplan.estimation.arrays import Floats
 from rtiplan.estimation.errors import ConvergenceError
 
 MAX_RHAT, MIN_ESS = 1.01, 400
+_TAILS = (0.05, 0.95)  # the quantiles whose effective size is that of the tails
 
 
 class Diagnosis(NamedTuple):
-    """The largest R-hat, the smallest bulk effective size, and the variable that has that size."""
+    """The largest R-hat, the smallest bulk or tail effective size, and the variable with it."""
 
     rhat: float
     ess: float
@@ -22,11 +23,12 @@ class Diagnosis(NamedTuple):
     def converged(self) -> bool:
         return self.rhat <= MAX_RHAT and self.ess >= MIN_ESS
 
-    def error(self, advice: str) -> ConvergenceError:
+    def error(self, advice: str, draws: Mapping[str, Floats] | None = None) -> ConvergenceError:
         """Return the error to raise once a sampler gives up."""
         return ConvergenceError(
             f"The sampler did not converge (R-hat {self.rhat:.4g}, and an effective size of "
-            f"{self.ess:.0f} for {self.slowest}). {advice}"
+            f"{self.ess:.0f} for {self.slowest}). {advice}",
+            draws,
         )
 
 
@@ -43,7 +45,9 @@ def diagnose(draws: Mapping[str, Floats]) -> Diagnosis:
         if len(elements):
             with np.errstate(all="ignore"):  # chains that never move divide by zero
                 rhat = max(rhat, np.nan_to_num(array_stats.rhat(elements), nan=np.inf).max())
-                sizes[name] = np.nan_to_num(array_stats.ess(elements)).min()
+                bulk = np.nan_to_num(array_stats.ess(elements))
+                tail = array_stats.ess(elements, method="tail", prob=_TAILS)
+                sizes[name] = np.fmin(bulk, tail).min()  # a tail that is one value has no size
     if not sizes:
         return Diagnosis(np.inf, 0.0, "every variable")
     slowest = min(sizes, key=sizes.__getitem__)

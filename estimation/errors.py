@@ -1,7 +1,7 @@
 """The errors that a user can act on. Their messages never hold a student's ID."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -19,7 +19,11 @@ class NotEstimableError(RtiplanError):
 
 
 class ConvergenceError(RtiplanError):
-    """A fit did not converge."""
+    """A fit did not converge. `draws` holds its chains, each shaped (chain, draw, ...)."""
+
+    def __init__(self, message: str, draws: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.draws = dict(draws or {})
 
 
 class WrongTypeError(RtiplanError, TypeError):

@@ -105,7 +105,7 @@ def sample(
         if (diagnosis := diagnose(draws)).converged:
             return points[kept], draws
         if thinning >= _MAX_THINNING:
-            raise diagnosis.error(advice)
+            raise diagnosis.error(advice, draws)
         mixture = mixture.refitted(points, softmax(log_weight), responsibilities)
         thinning *= 2
 

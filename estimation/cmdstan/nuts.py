@@ -52,11 +52,12 @@ def sample_program(
             if (diagnosis := monitor(kept)).converged:
                 return kept
             if length >= _MAX_GROWTH * draws:
-                raise diagnosis.error(advice)
+                raise diagnosis.error(advice, kept)
             more = max(draws, length // 2)
     raise ConvergenceError(
         f"The sampler did not converge ({divergent / CHAINS / length:.0%} of its transitions "
-        f"diverged, even with small steps). {advice}"
+        f"diverged, even with small steps). {advice}",
+        kept,
     )
 
 
