@@ -5,8 +5,8 @@ import pandas as pd
 from scipy.stats import chi2
 
 from rtiplan.estimation.arrays import Floats, centred, group_ids, group_means
+from rtiplan.estimation.lps.design import TrialArrays
 from rtiplan.estimation.lps.study import LpsStudy
-from rtiplan.estimation.lps.trial import TrialArrays
 
 _COLUMNS = ["covariate", "missing", "imputation_error", "level", "control", "treated", "std_diff"]
 

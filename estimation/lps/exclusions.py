@@ -6,9 +6,10 @@ import pandas as pd
 from rtiplan.estimation.arrays import Bools, Ints, group_means
 from rtiplan.estimation.errors import NotEstimableError
 from rtiplan.estimation.lps.study import LpsSettings
+from rtiplan.estimation.lps.traits import item_sets
 from rtiplan.estimation.privacy import few
 
-_UNEVEN_LOSS, _HEAVY_LOSS = 0.05, 0.2
+_FEWEST_IN_SET = 30
 
 
 class Exclusions:
@@ -32,11 +33,18 @@ class Exclusions:
         self.drop_responses(reason, bad[self.student], students=int((bad & self.students).sum()))
         self.students &= ~bad
 
-    def drop_items(self, rare: float) -> None:
+    def drop_items(self, rare: float, by_set: bool) -> None:
+        """If `by_set`, an item is rare among the students of its own set of linked items."""
         kept = pd.DataFrame({"student": self.student, "value": self.value})[self.responses]
         by_item = kept.groupby(self.item[self.responses])
         low, high = by_item["value"].min(), by_item["value"].max()
-        scarce = by_item["student"].nunique() < rare * self.has_log().sum()
+        students = self.has_log().sum()
+        if by_set and len(kept):
+            item = self.item[self.responses]
+            item_set = item_sets(kept["student"].to_numpy(), item)
+            in_set = kept["student"].groupby(item_set[item]).nunique()[item_set[low.index]]
+            students = np.where(in_set < _FEWEST_IN_SET, students, in_set)
+        scarce = by_item["student"].nunique() < rare * students
         constant = (low == high) & ~scarce
         mastered = constant & (high == 1) & (high.max() == 1)
         for reason, bad in (
@@ -55,17 +63,6 @@ class Exclusions:
             f"{reason} ({counts[2]:,})" for reason, counts in self._counts.items() if counts[2]
         ]
         return f"Responses set aside: {', '.join(parts)}." if parts else "None was set aside."
-
-
-def attrition_notes(lost: Bools, arm: Bools) -> list[str]:
-    rates = group_means(lost, arm.astype(np.int64))
-    if np.ptp(rates) <= _UNEVEN_LOSS and lost.mean() <= _HEAVY_LOSS:
-        return []
-    return [
-        f"The outcome is missing for {rates[0]:.0%} of the controls and {rates[-1]:.0%} of the "
-        "treated. If those students differ from the rest in ways that the covariates miss, the "
-        "effect and its slope are biased, and the intervals do not allow for it."
-    ]
 
 
 def poorly_logged(

@@ -145,6 +145,8 @@ class Measurement:
     """Whether a negative slope is the same as scoring the item in reverse."""
     steps = 1
     """Metropolis steps for each item in a sweep."""
+    log_constant = 0.0
+    """What the kernel leaves out of each response's log-likelihood."""
 
     def coding(self, values: Floats, item: Ints) -> Floats:
         return np.empty((item.max() + 1, 0))
@@ -288,7 +290,7 @@ class Continuous(Measurement):
 
     name, title, parameters = "continuous", "continuous", ("slope", "intercept", "noise")
     kernel = staticmethod(compile_pass(_continuous, _normal_information))
-    binary = False
+    binary, log_constant = False, -0.5 * np.log(2 * np.pi)
 
     def coding(self, values: Floats, item: Ints) -> Floats:
         return pd.Series(values).groupby(item).agg(["mean", "std"]).to_numpy()

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rtiplan.estimation.arrays import Floats, Ints, group_means
+from rtiplan.estimation.arrays import Floats, Ints, centred, group_means
 from rtiplan.estimation.errors import RecordsError
 from rtiplan.estimation.lps.items import Measurement
 from rtiplan.estimation.lps.kernels import ITEM
@@ -51,6 +51,20 @@ class ResponseLog:
         return cls(
             model, tuple(labels), coding, student[rows], item[rows], value[rows], y[rows], order
         )
+
+    def of_items(self, items: slice) -> "ResponseLog":
+        """Return the responses to a run of the items, from students numbered as before."""
+        rows = slice(*np.searchsorted(self.item, [items.start, items.stop]))
+        columns = self.student[rows], self.item[rows] - items.start, self.value[rows], self.y[rows]
+        return ResponseLog(self.model, self.labels[items], self.coding[items], *columns, None)
+
+    def rough_scores(self, direction: Floats, students: int) -> Floats:
+        """Return each student's shrunken mean of standardised responses, itself standardised."""
+        deviation = centred(self.y, self.item)
+        deviation /= np.sqrt(group_means(deviation**2, self.item) + 1e-9)[self.item]
+        total = np.bincount(self.student, deviation * direction[self.item], students)
+        score = total / (np.bincount(self.student, minlength=students) + 3)
+        return (score - score.mean()) / (score.std() + 1e-9)
 
     @cached_property
     def worked(self) -> Ints:

@@ -1,27 +1,14 @@
 """Linear regression with nested random intercepts, which one pass up the tree integrates out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from numba import njit
-from scipy.linalg import lapack
 
-from rtiplan.estimation.arrays import Floats, Ints
+from rtiplan.estimation.arrays import Bools, Floats, Ints
 
 _SLICE_WIDTH, _SLICE_TRIES = 1.0, 24
-_OVERRELAXATION = -0.8
-
-Values = TypeVar("Values", float, Floats)
-
-
-def overrelax(deviation: Values, noise: Values) -> Values:
-    """Return a normal's next deviation from its mean, on the far side (Adler's method).
-
-    `noise` is a fresh deviation. The overshoot offsets the drag of the imputed etas.
-    """
-    return _OVERRELAXATION * deviation + (1 - _OVERRELAXATION**2) ** 0.5 * noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,24 +32,35 @@ class GroupTree:
             parent[first[index] + groups[index]] = first[index + 1] + groups[index + 1]
         return cls(groups[0], parent, np.repeat(np.arange(len(sizes)), sizes))
 
-    def total(self, values: Floats, rows: slice = slice(None)) -> Floats:
+    def total(self, values: Floats, rows: slice | Bools = slice(None)) -> Floats:
         """Add up these students' values in their leaves."""
         return np.bincount(self.leaf[rows], values, len(self.parent)).astype(float, copy=False)
 
+    def of_rows(self, rows: Ints) -> "GroupTree":
+        """Return the same groups, with only these students."""
+        return GroupTree(self.leaf[rows], self.parent, self.level)
+
+    def from_prior(self, sds: Floats, rng: np.random.Generator) -> Floats:
+        """Return each student's total of intercepts, drawn with these SDs at the levels."""
+        totals = rng.standard_normal(len(self.parent)) * np.append(sds, 0)[self.level]
+        for level in range(self.level.max() - 1, -1, -1):
+            totals[self.level == level] += totals[self.parent[self.level == level]]
+        return totals[self.leaf]
+
 
 class NestedRegression:
-    """A weighted regression in which each class of students, a slice, has one weight.
+    """A weighted regression in which the students of each cell, numbered from 0, share a weight.
 
     `fixed` is shaped (term, student). Its sums are taken once.
     """
 
-    def __init__(self, fixed: Floats, classes: Sequence[slice], tree: GroupTree) -> None:
-        self.fixed, self.classes, self.tree = fixed, classes, tree
-        self.sizes = [rows.stop - rows.start for rows in classes]
+    def __init__(self, fixed: Floats, cell: Ints, cells: int, tree: GroupTree) -> None:
+        self.fixed, self.cell, self.tree = fixed, cell, tree
+        members = [cell == each for each in range(cells)]
         with_one = np.vstack([np.ones(fixed.shape[1]), fixed])
-        self.grams = np.stack([fixed[:, rows] @ fixed[:, rows].T for rows in classes], axis=-1)
-        sums = [[tree.total(term[rows], rows) for term in with_one] for rows in classes]
-        self._sums = np.transpose(sums, (0, 2, 1)).reshape(len(classes), -1)
+        self.grams = np.stack([fixed[:, rows] @ fixed[:, rows].T for rows in members], axis=-1)
+        sums = [[tree.total(term[rows], rows) for term in with_one] for rows in members]
+        self._sums = np.transpose(sums, (0, 2, 1)).reshape(cells, -1)
 
     def leaf_sums(self, weights: Floats) -> Floats:
         """Return each leaf's total weight and then its weighted sum of each fixed term."""
@@ -70,7 +68,7 @@ class NestedRegression:
 
     def cross_products(self, weights: Floats, varying: Floats) -> "CrossProducts":
         """`varying` holds the other terms, and last the response."""
-        k, weighted = len(self.fixed), varying * np.repeat(weights, self.sizes)
+        k, weighted = len(self.fixed), varying * weights.take(self.cell)
         gram = np.empty((k + len(varying),) * 2)
         gram[:k, :k] = self.grams @ weights
         gram[k:, :k] = weighted @ self.fixed.T
@@ -95,6 +93,15 @@ class CrossProducts:
     gram: Floats
     leaves: Floats
 
+    @classmethod
+    def of(cls, tree: GroupTree, columns: Floats, weights: Floats) -> "CrossProducts":
+        """Take them from columns shaped (column, student), with a weight for each student."""
+        weighted = columns * weights
+        leaves = np.empty((len(tree.parent), 1, 1 + len(columns)))
+        leaves[:, 0, 0] = tree.total(weights)
+        _add_by_leaf(tree.leaf, weighted, leaves[:, 0, 1:])
+        return cls(tree, weighted @ columns.T, leaves)
+
     def _given(self, coefficients: Floats) -> Floats:
         """Return the leaves with the residual in place of the terms and the response."""
         kinds = self.leaves.shape[1]
@@ -115,37 +122,16 @@ class CrossProducts:
     ) -> Floats:
         """Return `sds` with the first kind's first `free` drawn, every intercept integrated out.
 
-        Drawn given the intercepts instead, a small SD would hold them small, and they it.
+        Drawn given the intercepts instead, a small SD would hold them small, and they it. The
+        levels go up or down at random, which makes the step reversible.
         """
         if free:
             sds, given, tree = sds.copy(), self._given(coefficients), self.tree
             uniforms = rng.random((free, _SLICE_TRIES))
-            _slice_sds(tree.parent, tree.level, sds, given, np.empty_like(given), scale, uniforms)
+            order = np.arange(free) if rng.random() < 0.5 else np.arange(free - 1, -1, -1)
+            space = np.empty_like(given)
+            _slice_sds(tree.parent, tree.level, sds, given, space, scale, order, uniforms)
         return sds
-
-    def draw_coefficients(
-        self,
-        current: Floats,
-        sds: Floats,
-        prior: Floats,
-        non_normal: int,
-        update: Callable[[float, float, float], float],
-        rng: np.random.Generator,
-    ) -> Floats:
-        """Take an overrelaxed step on the coefficients, with the intercepts integrated out.
-
-        `prior` has a row of means and one of SDs. The coefficient `non_normal` has more to its
-        density: `update` gives its new value from its normal's mean and SD and the step proposed.
-        """
-        gram, prior_precision = self.collapse(sds)[0], prior[1] ** -2
-        root = lapack.dpotrf(gram[:-1, :-1] + np.diag(prior_precision))[0]
-        sides = np.zeros((2, len(current)))
-        sides[0], sides[1, non_normal] = gram[-1, :-1] + prior[0] * prior_precision, 1
-        mean, covariance = lapack.dpotrs(root, sides.T)[0].T
-        noise = lapack.dtrtrs(root, rng.standard_normal(len(mean)))[0]
-        drawn, variance = mean + overrelax(current - mean, noise), covariance[non_normal]
-        updated = update(mean[non_normal], variance**0.5, drawn[non_normal])
-        return drawn + covariance * ((updated - drawn[non_normal]) / variance)
 
     def draw_intercepts(
         self, coefficients: Floats, sds: Floats, rng: np.random.Generator
@@ -233,11 +219,12 @@ def _slice_sds(
     leaves: Floats,
     rows: Floats,
     scale: float,
+    order: Ints,
     uniforms: Floats,
 ) -> None:
     """Neal's slice sampler. The density is even in each SD, so an interval may cross zero."""
     log_det, explained = _upward_pass(parent, level, sds, leaves, rows)
-    for j in range(len(uniforms)):
+    for j in order:
         start = sds[0, j]
         height = 0.5 * (explained - log_det) + np.log(1 - uniforms[j, 0])
         low = start - _SLICE_WIDTH * uniforms[j, 1]

@@ -34,8 +34,12 @@ class CovariateModel:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     """Each numeric column's least and greatest value in the trial."""
 
-    def regress(self, students: pd.DataFrame) -> tuple[Floats, Floats]:
-        """Return eta's mean, and the variance explained, by the columns that each student has."""
+    def regress(self, students: pd.DataFrame) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return what follows from the columns that each student has.
+
+        That is eta's mean and the variance explained; and, shaped (student, term), each centred
+        term's mean and what is left of its covariance with eta.
+        """
         typed = self.terms.typed(students)
         for name, (low, high) in self.ranges.items():
             values = typed[name]
@@ -50,21 +54,25 @@ class CovariateModel:
         x = self.terms.evaluate(typed.fillna(self.typical))[0].to_numpy() - self.mean
         needs = self.terms.sources.values()
         known = np.column_stack([typed[list(columns)].notna().all(axis=1) for columns in needs])
-        mean, explained = np.zeros((2, len(x)))
+        (mean, explained), (filled, with_eta) = np.zeros((2, len(x))), np.zeros((2, *x.shape))
         for rows in group_rows(
             pd.DataFrame(known).groupby(list(range(len(needs)))).ngroup().values
         ):
             used = known[rows[0]]
-            weights = np.linalg.solve(self.covariance[np.ix_(used, used)], self.with_eta[used])
-            mean[rows], explained[rows] = x[rows][:, used] @ weights, weights @ self.with_eta[used]
-        return mean, explained
+            targets = np.column_stack([self.covariance[used], self.with_eta[used]])
+            weights = np.linalg.solve(self.covariance[np.ix_(used, used)], targets)
+            means, covariances = x[rows][:, used] @ weights, self.with_eta[used] @ weights
+            mean[rows], explained[rows] = means[:, -1], covariances[-1]
+            filled[rows], with_eta[rows] = means[:, :-1], self.with_eta - covariances[:-1]
+        return mean, explained, filled, with_eta
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EffectPredictor:
     """A trial's effect curve and item calibration. It holds nothing about any one student.
 
-    The effect, in the outcome's units, is `b0 + b1 * eta + b2 * (eta**2 - eta_std**2)`.
+    The effect, in the outcome's units, is `b0 + b1 * eta + b2 * (eta**2 - eta_std**2)` on average
+    at each eta. It is on the latent scale of the outcome's `family`.
     """
 
     b0: Floats
@@ -78,6 +86,9 @@ class EffectPredictor:
     """The items as the measurement model takes them, shaped (item, parameter)."""
     coding: Floats
     covariate_model: CovariateModel = field(default_factory=CovariateModel)
+    gamma: Floats | None = None
+    """Draws of the direct change in the effect for one unit of each term, if any was freed."""
+    family: str = "normal"
 
     def __repr__(self) -> str:
         b0, b1 = self.b0.mean(), self.b1.mean()
@@ -128,14 +139,26 @@ class EffectPredictor:
         )
         log = None if responses is None else read_responses(responses, student, self.covariates)
         ids = table.index if log is None else log["student"].cat.categories.union(table.index)
-        mean, explained = np.zeros((2, len(ids)))
+        mean, explained, by_terms = *np.zeros((2, len(ids))), None
         if columns := self._columns(covariates, None if students is None else table):
-            mean, explained = self.covariate_model.regress(table[columns].reindex(ids))
-        moments, used, unused = self._moments(mean, np.sqrt(self.eta_std**2 - explained), log, ids)
+            mean, explained, *by_terms = self.covariate_model.regress(table[columns].reindex(ids))
+        variance = self.eta_std**2 - explained
+        moments, used, unused = self._moments(mean, np.sqrt(variance), log, ids)
 
+        # The effect is each of `b` times a polynomial in eta: (power, student, coefficient).
         b = np.stack([self.b0 - self.b2 * self.eta_std**2, self.b1, self.b2])
-        effect, products = b.mean(axis=1) @ moments[:3], b @ b.T / b.shape[1]
-        square = sum(products[j, k] * moments[j + k] for j in range(3) for k in range(3))
+        powers = np.repeat(np.eye(3)[:, None], len(ids), axis=1)
+        if by_terms and self.gamma is not None:
+            # The moderators add as far as the student's differ from those usual at the same eta.
+            slope = by_terms[1] / variance[:, None]
+            usual = self.covariate_model.with_eta / self.eta_std**2
+            own = np.stack([by_terms[0] - slope * mean[:, None], slope - usual, 0 * slope])
+            b, powers = np.vstack([b, self.gamma.T]), np.concatenate([powers, own], axis=-1)
+        effect, weighted = np.sum(powers @ b.mean(axis=1) * moments[:3], axis=0), powers @ (b @ b.T)
+        square = sum(
+            np.sum(weighted[j] * powers[k], axis=1) * moments[j + k] / b.shape[1]
+            for j, k in np.ndindex(3, 3)
+        )
         return pd.DataFrame(
             {"student": ids, "responses": used, "unused": unused, "eta": moments[1]}
             | {"eta_std": np.sqrt(moments[2] - moments[1] ** 2), "effect": effect}

@@ -40,6 +40,10 @@ class LpsPriors:
     """The logit of the 3PL's lower asymptote."""
     noise: Normal = (-0.5, 1.0)
     """The log of a standardised continuous indicator's residual SD."""
+    gamma: float = 0.25
+    """The change in the effect over one SD of a covariate that moderates it directly."""
+    cutpoints: float = 5.0
+    """Those of an ordinal outcome, in residual SDs of its latent scale."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -1,25 +1,25 @@
 """What `fit_measurement` and `fit_lps` return."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.spatial.distance import squareform
 
 from rtiplan.checks import Check
 from rtiplan.estimation.arrays import Floats
-from rtiplan.estimation.convergence import Diagnosis
-from rtiplan.estimation.errors import WrongTypeError
-from rtiplan.estimation.lps.balance import balance_p_value, balance_table
-from rtiplan.estimation.lps.draws import DIMS, LatentDraws
+from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.lps.identification import judge_identification
 from rtiplan.estimation.lps.items import Graded
 from rtiplan.estimation.lps.predictor import CovariateModel, EffectPredictor
-from rtiplan.estimation.lps.study import LpsStudy, named
-from rtiplan.estimation.lps.trial import TrialArrays, prepare
-from rtiplan.estimation.posterior import Posterior, summarise
+from rtiplan.estimation.lps.tables import named
+from rtiplan.estimation.lps.trial_fit import OutcomeFit, TrialFit, in_words
+from rtiplan.estimation.posterior import summarise
 from rtiplan.estimation.reading.files import Source
 
 _STRAIGHT_CONTROLS = (
@@ -28,42 +28,36 @@ _STRAIGHT_CONTROLS = (
 )
 
 
-def check_lps_fit(fit: object) -> None:
-    if not isinstance(fit, LpsFit):
-        raise WrongTypeError.of(fit, "the result of fit_lps")
+def check_outcome_fit(fit: object) -> None:
+    if not isinstance(fit, OutcomeFit):
+        raise WrongTypeError.of(fit, "the result of fit_lps or fit_strata")
+
+
+def has_one_curve(fit: object) -> bool:
+    """Whether the result of `fit_lps` or `fit_strata` has one trait and one treated arm."""
+    check_outcome_fit(fit)
+    return isinstance(fit, LpsFit) and fit.curves == [{}]
 
 
 def check_measurement_fit(fit: object) -> None:
     if not isinstance(fit, MeasurementFit):
-        raise WrongTypeError.of(fit, "the result of fit_lps or fit_measurement")
+        raise WrongTypeError.of(fit, "a fit of a trait, from fit_lps or fit_measurement")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MeasurementFit(Posterior):
+class MeasurementFit(TrialFit):
     """The measurement model with eta's regression: equations 4.1 and 6.1.
 
     Eta is centred on the sample, in logits of an item of average slope.
     """
-
-    study: LpsStudy
-    latents: LatentDraws
-    diagnosis: Diagnosis
-    _unlisted = ("item",)
-
-    @cached_property
-    def trial(self) -> TrialArrays:
-        # Before version 3 of the saved format, only the draws' labels recorded the nesting.
-        settings = replace(self.study.settings, groups=tuple(self.coords.get("group", ())))
-        return prepare(replace(self.study, settings=settings))
 
     @property
     def measurement(self) -> str:
         return self.trial.model.name
 
     @property
-    def set_aside(self) -> pd.DataFrame:
-        """The students, items and responses that were left out, by reason."""
-        return self.trial.set_aside.copy()
+    def traits(self) -> tuple[str, ...]:
+        return tuple(trait.name for trait in self.trial.traits)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -76,31 +70,18 @@ class MeasurementFit(Posterior):
         return self.trial.notes
 
     @property
-    def counts(self) -> dict[str, int]:
-        """The size of what was analysed, and the number of values imputed."""
-        trial = self.trial
-        return {
-            "students": trial.size,
-            "treated": trial.treated,
-            "control": trial.size - trial.treated,
-            "treated_with_log": trial.logged,
-            "treated_without_log": trial.treated - trial.logged,
-            "items": len(trial.log.labels),
-            "responses": len(trial.log.y),
-            "imputed_values": int(self.study.imputed.loc[trial.ids].to_numpy().sum()),
-        }
-
-    def at_snapshots(self, name: str) -> Floats:
-        """Return the draws of a variable that go with those in `latents`."""
-        return self.draws[name][tuple(self.latents.position.T)]
-
-    @property
     def eta(self) -> pd.DataFrame:
-        """Each student's eta, with its SD."""
+        """Each student's eta, with its SD. Each of several traits has columns of its own."""
         trial = self.trial
         responses = np.pad(trial.log.worked, (0, trial.size - trial.logged))
         table = pd.DataFrame({"student": trial.ids, "treated": trial.z.astype(int)})
-        table = table.assign(responses=responses, eta=self.latents.mean, eta_std=self.latents.std)
+        if trial.arms > 1:
+            table["arm"] = np.array(trial.settings.arms)[trial.arm]
+        table["responses"] = responses
+        means, stds = np.atleast_2d(self.latents.mean, self.latents.std)
+        for name, mean, std in zip(self.traits, means, stds, strict=True):
+            title = f"eta_{name}" if len(means) > 1 else "eta"
+            table[title], table[f"{title}_std"] = mean, std
         return table.sort_values("student", ignore_index=True)
 
     @property
@@ -110,7 +91,12 @@ class MeasurementFit(Posterior):
         table = pd.DataFrame(
             {"responses": np.bincount(log.item)}, pd.Index(log.labels, name="item")
         )
-        for name in (name for name in self.draws if DIMS.get(name, ("",))[0] == "item"):
+        traits = self.trial.traits
+        if len(traits) > 1:
+            table["trait"] = np.repeat(self.traits, [len(trait.item_set) for trait in traits])
+        if any(trait.item_set.any() for trait in traits):
+            table["set"] = np.concatenate([trait.item_set for trait in traits]) + 1
+        for name in (name for name in self.draws if "item" in self.dims.get(name, ())):
             values = self.flat(name).reshape(-1, len(table), *self.draws[name].shape[3:] or [1])
             for index, column in enumerate(np.moveaxis(values, -1, 0), start=1):
                 title = f"threshold_{index}" if name == "thresholds" else name
@@ -128,19 +114,32 @@ class MeasurementFit(Posterior):
         return tuple(log.model.scale(log.coding).tolist()) if isinstance(log.model, Graded) else ()
 
     @property
-    def variance_explained(self) -> float:
-        """The share of eta's variance that the covariates explain."""
-        return float(self.draws["variance_explained"].mean())
+    def variance_explained(self) -> Any:
+        """The share of eta's variance that the covariates explain, or of each trait's."""
+        share = self.estimate("variance_explained")["mean"]
+        return share if len(self.traits) > 1 else float(share)
 
     def predictors(self, level: float = 0.95) -> pd.DataFrame:
         """Return the change in eta, in its SDs, from being in a category or one SD higher."""
-        x = self.trial.raw_x
-        beta = self.flat("beta_m") if x.shape[1] else np.empty((self.flat("eta_std").size, 0))
+        x, tables = self.trial.raw_x, {}
         two_valued = (x.nunique() == 2).to_numpy()
-        step = np.where(two_valued, (x.max() - x.min()) / x.std(ddof=0), 1)
-        table = summarise(beta * step.astype(float) / self.flat("eta_std")[:, None], level)
-        per = np.where(two_valued, "category", "SD")
-        return pd.DataFrame({"per": per, **table}, pd.Index(x.columns, name="term"))
+        step = np.where(two_valued, (x.max() - x.min()) / x.std(ddof=0), 1).astype(float)
+        per, index = np.where(two_valued, "category", "SD"), pd.Index(x.columns, name="term")
+        for trait in self.traits:
+            std = self.select("eta_std", trait=trait)[:, None]
+            beta = self.select("beta_m", trait=trait) if x.shape[1] else std[:, :0]
+            tables[trait] = pd.DataFrame({"per": per, **summarise(beta * step / std, level)}, index)
+        return pd.concat(tables, names=["trait"]) if len(tables) > 1 else tables[trait]
+
+    def abilities(self, draw: int) -> Floats:
+        """Return the eta behind each response at a draw of `latents`, with its arm's shift."""
+        parts, eta = [], np.atleast_2d(self.latents.eta[draw]).astype(float)
+        shifts = iter(self.at_snapshots("arm_shift")[draw] if "arm_shift" in self.draws else ())
+        for own, trait in zip(eta, self.trial.traits, strict=True):
+            shift = np.zeros(len(trait.location_set))
+            shift[trait.later_locations] = [next(shifts) for _ in trait.later_locations]
+            parts.append((own + shift[trait.location])[trait.log.student])
+        return np.concatenate(parts)
 
     def __repr__(self) -> str:
         counts = self.counts
@@ -151,34 +150,26 @@ class MeasurementFit(Posterior):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LpsFit(MeasurementFit):
-    """Sales and Pane's model. `a`, `b0`, `b1` and `b2` are in the outcome's own units."""
+class LpsFit(OutcomeFit, MeasurementFit):
+    """Sales and Pane's model. `a`, `b0`, `b1` and `b2` are in the latent outcome's units.
+
+    Those are the outcome's own, unless it is binary or ordinal. With several arms or traits, the
+    summaries have a row for each, and `arm` and `trait` choose among them.
+    """
 
     @property
     def outcome_std(self) -> float:
-        """The outcome's SD, pooled over the arms."""
-        return self.trial.y_std
+        """The latent outcome's SD, pooled over the arms."""
+        return (
+            self.trial.y_std if self.family == "normal" else self.flat("latent_std").mean().item()
+        )
 
     @property
-    def average_effect(self) -> pd.Series:
-        """The mean, std, lower and upper of `b0`."""
-        return pd.Series(summarise(self.flat("b0")))
-
-    @property
-    def slope_per_iqr(self) -> pd.Series:
+    def slope_per_iqr(self) -> Any:
         """The change in the effect, in pooled SDs, over one IQR of eta; and `p_negative`."""
-        slope = self.flat("slope_per_iqr")
-        return pd.Series(summarise(slope) | {"p_negative": np.mean(slope < 0)})
-
-    @property
-    def balance(self) -> pd.DataFrame:
-        """The paper's table 1: missingness, and each covariate's balance between the arms."""
-        return balance_table(self.study, self.trial)
-
-    @property
-    def balance_p_value(self) -> float:
-        """The overall test of balance."""
-        return balance_p_value(self.study, self.trial)
+        table, negative = self.estimate("slope_per_iqr"), np.mean(self.flat("slope_per_iqr") < 0, 0)
+        table["p_negative"] = negative.ravel() if negative.ndim else negative
+        return table
 
     @cached_property
     def identification(self) -> Check:
@@ -186,27 +177,113 @@ class LpsFit(MeasurementFit):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        warning = () if self.identification.passed else (self.identification.summary,)
-        return (*warning, *super().notes, *[_STRAIGHT_CONTROLS] * self.trial.quadratic)
+        return (*super().notes, *[_STRAIGHT_CONTROLS] * self.trial.quadratic)
 
-    def effect_draws(self, eta: ArrayLike) -> Floats:
-        """Return draws of the effect at these values of eta, shaped (draw, value)."""
+    @property
+    def curves(self) -> list[dict[str, str]]:
+        """Each `arm` and `trait` that has a curve of its own. The paper's model has `[{}]`."""
+        several = {"arm": self.coords.get("treated_arm"), "trait": self.coords.get("trait")}
+        labels = {name: values for name, values in several.items() if values}
+        return [dict(zip(labels, each, strict=True)) for each in product(*labels.values())]
+
+    def _for_curves(self, tabulate: Any, **chosen: str | None) -> pd.DataFrame:
+        """Stack a table for each curve that goes with the chosen labels."""
+        given = {name: str(label) for name, label in chosen.items() if label is not None}
+        curves = {tuple((each | given).items()): each | given for each in self.curves}.values()
+        return pd.concat([tabulate(**each).assign(**each) for each in curves], ignore_index=True)
+
+    def effect_draws(
+        self, eta: ArrayLike, arm: str | None = None, trait: str | None = None
+    ) -> Floats:
+        """Return draws of the effect, shaped (draw, value). Other traits are at their means."""
         at = np.atleast_1d(np.asarray(eta, dtype=float))
-        effect = self.flat("b0")[:, None] + self.flat("b1")[:, None] * at
+        b0, b1 = (self.select(name, treated_arm=arm, trait=trait) for name in ("b0", "b1"))
+        effect = b0[:, None] + b1[:, None] * at
         if "b2" in self.draws:
             effect += self.flat("b2")[:, None] * (at**2 - self.flat("eta_std")[:, None] ** 2)
         return effect
 
-    def effect_curve(self, eta: ArrayLike | None = None, level: float = 0.95) -> pd.DataFrame:
+    def effect_curve(
+        self,
+        eta: ArrayLike | None = None,
+        level: float = 0.95,
+        arm: str | None = None,
+        trait: str | None = None,
+    ) -> pd.DataFrame:
         """Return the effect with its band, by default across the middle 99% of students."""
-        if eta is None:
-            low, high = np.quantile(self.latents.eta[::20], [0.005, 0.995])
-            eta = np.linspace(float(low), float(high), 41)
-        return pd.DataFrame({"eta": np.atleast_1d(eta), **summarise(self.effect_draws(eta), level)})
+
+        def curve(arm: str | None = None, trait: str | None = None) -> pd.DataFrame:
+            at, drawn = eta, self.latents.eta[::20]
+            self.select("b1", treated_arm=arm, trait=trait)  # for its refusal of a wrong label
+            if at is None:
+                own = drawn[:, np.array(self.traits) == trait] if drawn.ndim > 2 else drawn
+                at = np.linspace(*map(float, np.quantile(own, [0.005, 0.995])), 41)  # type: ignore[call-overload]
+            band = summarise(self.effect_draws(at, arm, trait), level)
+            return pd.DataFrame({"eta": np.atleast_1d(at), **band})
+
+        return self._for_curves(curve, arm=arm, trait=trait)
+
+    def _slope_per_moderation(self, trait: str | None) -> float:
+        """Return the fall in `b1` from one pooled SD of direct moderation along predicted eta.
+
+        The arms' interactions with the covariates stay as the data have them, so the slope on eta
+        itself falls by as much. The moderation's own slope along eta gives some of that back.
+        """
+        if "beta_m" not in self.draws:
+            raise RtiplanError("With no covariates, there is no moderation to allow for.")
+        x, index = self.trial.x, self.traits.index(trait) if len(self.traits) > 1 else 0
+        predicted = np.atleast_2d(self.flat("beta_m").mean(axis=0)) @ x
+        explained, std = (
+            predicted @ predicted.T / self.trial.size,
+            self.flat("eta_std").mean(axis=0),
+        )
+        pairs = self.flat("correlation").mean(axis=0) if "correlation" in self.draws else []
+        covariance = (squareform(pairs) + np.eye(len(explained))) * np.outer(std, std)
+        returned = np.linalg.solve(covariance, explained)[index, index]
+        return self.outcome_std * (1 - returned) / np.sqrt(explained[index, index])
+
+    def moderation_curve(
+        self, moderation: ArrayLike | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Return `b1` under direct moderation of the one kind that no test can find.
+
+        That kind is in proportion to the covariates' slopes on eta. `moderation` is its change in
+        the effect, in pooled SDs, over one SD of predicted eta, beyond any that the fit allows.
+        """
+
+        def curve(arm: str | None = None, trait: str | None = None) -> pd.DataFrame:
+            b1, rate = (
+                self.select("b1", treated_arm=arm, trait=trait),
+                self._slope_per_moderation(trait),
+            )
+            reach = (abs(b1.mean()) + 3 * b1.std()) / rate
+            at = np.linspace(-reach, reach, 41) if moderation is None else np.atleast_1d(moderation)
+            return pd.DataFrame({"moderation": at, **summarise(b1[:, None] - rate * at, level)})
+
+        return self._for_curves(curve)
+
+    def moderation_to_erase(self, arm: str | None = None, trait: str | None = None) -> pd.Series:
+        """Return the moderation at which zero is `b1`'s `mean`, or enters its 95% `interval`."""
+        b1 = summarise(self.select("b1", treated_arm=arm, trait=trait))
+        nearest = np.clip(0, b1["lower"], b1["upper"])
+        return pd.Series({"mean": b1["mean"], "interval": nearest}) / self._slope_per_moderation(
+            trait
+        )
 
     @cached_property
     def predictor(self) -> EffectPredictor:
         """What predictions and plans need from this fit."""
+        return self.predictor_for(None)
+
+    def predictor_for(self, arm: str | None) -> EffectPredictor:
+        """Return the `predictor` of one of several arms."""
+        if len(self.traits) > 1:
+            raise RtiplanError("A prediction for new students takes a fit with one trait.")
+        if self.trial.arms > 1 and arm is None:
+            raise RtiplanError(
+                f"The trial has the arms {named(self.coords['treated_arm'])}. Pass one as arm=, or "
+                "use fit.predictor_for(arm)."
+            )
         trial, terms = self.trial, self.trial.terms
         typed = terms.typed(self.study.students.loc[trial.ids])
         x = (trial.raw_x - trial.raw_x.mean()).to_numpy(float)
@@ -218,16 +295,34 @@ class LpsFit(MeasurementFit):
             self.latents.mean @ x / trial.size,
             {name: (v.min(), v.max()) for name, v in typed.select_dtypes("number").items()},
         )
-        b0, b1 = self.flat("b0"), self.flat("b1")
+        b0, b1 = (self.select(name, treated_arm=arm) for name in ("b0", "b1"))
         b2 = self.flat("b2") if trial.quadratic else np.zeros_like(b0)
+        gamma, free = None, trial.moderators.terms
+        if len(free):
+            gamma = np.zeros((len(b0), x.shape[1]))
+            gamma[:, free] = self.select("gamma", treated_arm=arm) / x.std(axis=0)[free]
         eta_std = float(np.sqrt(np.mean(self.flat("eta_std") ** 2)))
-        parameters = self.latents.items.mean(axis=0)
+        return EffectPredictor(
+            *(b0, b1, b2, self.outcome_std, eta_std, self.measurement, *self._calibration(arm)),
+            *(trial.log.coding, covariate_model, gamma, self.family),
+        )
+
+    def _calibration(self, arm: str | None) -> tuple[pd.DataFrame, Floats]:
+        """Return the items as one arm's students meet them: their table, and their parameters."""
+        trial, (trait,), table = self.trial, self.trial.traits, self.items
+        parameters, shift = self.latents.items.mean(axis=0), np.zeros(len(table))
         if "difficulty" in self.draws:
             parameters = -self.flat("difficulty").mean(axis=0)[:, None]
-        return EffectPredictor(
-            *(b0, b1, b2, trial.y_std, eta_std, self.measurement, self.items),
-            *(parameters, trial.log.coding, covariate_model),
-        )
+        for index, location in enumerate(trait.later_locations):
+            if trial.settings.arms[trait.location_arm[location]] == str(arm):
+                in_set = trait.item_set == trait.location_set[location]
+                shift[in_set] = self.flat("arm_shift")[:, index].mean()
+        if trial.model.parameters:
+            intercepts = trial.model.has("intercept", trial.log.coding)
+            parameters = parameters + trial.model.slopes(parameters) * shift[:, None] * intercepts
+        if "difficulty" in table:
+            table["difficulty"] -= shift
+        return table, parameters
 
     def predict(
         self,
@@ -235,19 +330,39 @@ class LpsFit(MeasurementFit):
         students: Source | None = None,
         covariates: Collection[str] | None = None,
         student: str = "student",
+        arm: str | None = None,
     ) -> pd.DataFrame:
         """Predict eta and the effect for new students. See `EffectPredictor.predict`."""
-        return self.predictor.predict(responses, students, covariates, student)
+        predictor = self.predictor if arm is None else self.predictor_for(arm)
+        return predictor.predict(responses, students, covariates, student)
 
     def __str__(self) -> str:
-        average, slope = self.average_effect, self.slope_per_iqr
-        measure = "share mastered" if self.measurement == "share" else "eta"
-        lines = [
-            f"Average effect: {average['mean']:.3g} (95% interval {average.lower:.3g} to "
-            f"{average.upper:.3g}), in units of {self.study.settings.outcome}.",
-            f"Change in the effect over one IQR of {measure}: {slope['mean']:.3f} pooled SDs "
-            f"({slope.lower:.3f} to {slope.upper:.3f}); negative with probability "
-            f"{min(max(slope.p_negative, 0.001), 0.999):.3f}.",
-            f"The covariates explain {self.variance_explained:.0%} of the variance of {measure}.",
-        ]
+        lines = self._averages_in_words()
+        eta = "share mastered" if self.measurement == "share" else "eta"
+        for curve in self.curves:
+            arm, trait = curve.get("arm"), curve.get("trait")
+            effect, measure = "the effect" + f" of arm {arm}" * bool(arm), trait or eta
+            draws = self.select("slope_per_iqr", treated_arm=arm, trait=trait)
+            slope, negative = summarise(draws), np.clip(np.mean(draws < 0), 0.001, 0.999)
+            lines.append(
+                f"Change in {effect} over one IQR of {measure}: {slope['mean']:.3f} pooled SDs "
+                f"({slope['lower']:.3f} to {slope['upper']:.3f}); negative with probability "
+                f"{negative:.3f}."
+            )
+            if self.family != "normal":
+                recorded = summarise(self.select("b1_observed", treated_arm=arm, trait=trait))
+                lines.append(
+                    f"As recorded, the change for one unit of {measure} is "
+                    f"{in_words(pd.Series(recorded))}. A limit or a cut alone can cause it."
+                )
+            if len(self.trial.x) and (erasing := self.moderation_to_erase(arm, trait))["interval"]:
+                lines.append(
+                    f"Direct moderation of {erasing['mean']:.2g} pooled SDs for one SD of "
+                    f"predicted {measure} would erase that slope, and {erasing['interval']:.2g} "
+                    "would put zero in its interval."
+                )
+        for trait in self.traits:
+            share = self.select("variance_explained", trait=trait).mean()
+            measure = trait if len(self.traits) > 1 else eta
+            lines.append(f"The covariates explain {share:.0%} of the variance of {measure}.")
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])

@@ -1,120 +1,173 @@
-"""One point in the model's parameters, on the scale that both engines work on."""
+"""One point in the parameters of the model with latent traits, on the scale of both engines."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
+from scipy.linalg import lapack
 
-from rtiplan.estimation.arrays import Floats, centred, group_means
+from rtiplan.estimation.arrays import Floats
+from rtiplan.estimation.lps.design import TrialArrays
 from rtiplan.estimation.lps.items import Share
-from rtiplan.estimation.lps.log import ResponseLog
-from rtiplan.estimation.lps.trial import TrialArrays
+from rtiplan.estimation.lps.outcome import OutcomeState
 
-EFFECTS = ("a", "b0", "b1", "b2")
+LKJ_SHAPE = 2
+"""Of the prior of the traits' residual correlations."""
+
+
+class Effects(NamedTuple):
+    """Views of an outcome's `effects`."""
+
+    a: Floats
+    """Shaped (trait,)."""
+    b0: Floats
+    """Shaped (arm,), for the treated arms."""
+    b1: Floats
+    """Shaped (arm, trait)."""
+    b2: Floats
+    """One number for a quadratic effect, or else none."""
+
+    @classmethod
+    def of(cls, values: Floats, trial: TrialArrays) -> "Effects":
+        traits, arms = len(trial.traits), trial.arms
+        b1, b2 = traits + arms, traits + arms + arms * traits
+        return cls(values[:traits], values[traits:b1], values[b1:b2].reshape(arms, -1), values[b2:])
+
+    @property
+    def slopes(self) -> Floats:
+        """The outcome's slopes on eta in every arm, from the control: (arm, trait)."""
+        return np.concatenate([self.a[None], self.a + self.b1])
+
+
+def effect_prior(trial: TrialArrays) -> Floats:
+    traits, arms = len(trial.traits), trial.arms
+    names = ["a"] * traits + ["b0"] * arms + ["b1"] * arms * traits + ["b2"] * trial.quadratic
+    return trial.settings.priors.of(tuple(names))
+
+
+def effect_terms(trial: TrialArrays, eta: Floats) -> Floats:
+    """Return the terms whose coefficients are `Effects`, for the first so many students."""
+    in_arm = trial.in_arm[:, : eta.shape[1]]
+    curve = [in_arm * eta**2] if trial.quadratic else []
+    return np.concatenate([eta, in_arm, *(arm * eta for arm in in_arm), *curve])
 
 
 @dataclass(eq=False)
 class LpsParameters:
-    """Covariates and the outcome are standardised. Items see `eta + offset`.
+    """Covariates and the outcome are standardised. Items see eta plus their location.
 
     Eta's regression has no intercept. Where items have slopes, only the priors fix its scale.
     """
 
     eta: Floats
-    """Shaped (student,), though only the treated's need be current."""
-    offset: float
+    """Shaped (trait, student), though only the treated's need be current."""
+    eta_mean: Floats
+    """Its mean, from the covariates and the groups."""
+    offset: Floats
+    """See `Trait`."""
     items: Floats
     """Shaped (item, parameter). A graded item has NaN for any threshold that it lacks."""
     beta_m: Floats
-    """Shaped (term,), as is `beta_y`."""
-    sigma_m: float
+    """Shaped (trait, term)."""
     sd_m: Floats
-    """Shaped (level,), from the finest, as is `sd_y`."""
-    eta_mean: Floats
-    """Each student's mean of eta, from the covariates and the groups."""
-    effects: Floats
-    """a, b0, b1 and b2."""
-    beta_y: Floats
-    sigma_y: Floats
-    """Control, then treated."""
-    sd_y: Floats
-    baseline: Floats
-    """Each student's mean outcome from the block, the covariates and the groups."""
+    """Shaped (trait, level), from the finest."""
+    covariance: Floats
+    """Of the traits about their means. Its diagonal is `sigma_m` squared."""
+    outcome: OutcomeState
+    """It is empty for the measurement model alone."""
+    control_std: float = 1.0
+    """The controls' residual SD with eta integrated out, which the native sampler holds."""
+    sweeps: int = 0
 
-    def unit(self, trial: TrialArrays) -> float:
-        """Return the reported units in one of these: logits of an item of average slope."""
+    def copy(self) -> "LpsParameters":
+        *arrays, control_std, sweeps = vars(self).values()
+        return LpsParameters(*(each.copy() for each in arrays), control_std, sweeps)  # type: ignore[call-arg]
+
+    def effects(self, trial: TrialArrays) -> Effects:
+        return Effects.of(self.outcome.effects, trial)
+
+    def units(self, trial: TrialArrays) -> Floats:
+        """Return the reported units in one of each trait's: logits of an item of average slope."""
         if isinstance(trial.model, Share):
-            return float(trial.log.share.std())
+            return np.array([trial.log.share.std()])
         if "slope" not in trial.model.parameters:
-            return 1.0
-        return float(np.abs(self.items[:, 0]).sum() / len(self.items))
+            return np.ones(len(trial.traits))
+        return np.array([np.abs(self.items[trait.items, 0]).mean() for trait in trial.traits])
 
-    def eta_part(self, eta: Floats, treated: int) -> Floats:
-        """Return the rest of the mean outcome. The first `treated` of these students are so."""
-        a, b0, b1, b2 = self.effects
-        part, treated_eta = a * eta, eta[:treated]
-        part[:treated] += (
-            b0 + (b1 + b2 * treated_eta) * treated_eta if b2 else b0 + b1 * treated_eta
-        )
-        return part
+    def location(self, trial: TrialArrays, index: int, students: int) -> Floats | float:
+        """Return what the items of one trait add to the eta of the first so many students."""
+        trait = trial.traits[index]
+        if len(offset := self.offset[trait.offsets]) == 1:
+            return offset[0]
+        return (trait.location_design @ offset).take(trait.location[:students])
 
-    def impute(self, trial: TrialArrays, treated: bool, rng: np.random.Generator) -> None:
-        """Draw eta for one arm's students among those for whom it is integrated out."""
-        rows = slice(trial.sampled, trial.treated) if treated else slice(trial.treated, None)
-        mean = self.eta_mean[rows]
-        if not len(trial.y):
-            self.eta[rows] = mean + self.sigma_m * rng.standard_normal(len(mean))
-        elif len(mean):
-            a, b0, b1, _ = self.effects
-            slope, noise = a + b1 * treated, self.sigma_y[int(treated)] ** 2
-            variance = 1 / (self.sigma_m**-2 + slope**2 / noise)
-            gain, residual = (
-                variance * slope / noise,
-                trial.y[rows] - self.baseline[rows] - b0 * treated,
-            )
-            drawn = variance**0.5 * rng.standard_normal(len(mean))
-            self.eta[rows] = (1 - gain * slope) * mean + gain * residual + drawn
+    def from_terms(self, trial: TrialArrays) -> Floats:
+        """Return the covariates' part of `eta_mean`."""
+        return np.array([row @ each.x for row, each in zip(self.beta_m, trial.traits, strict=True)])
+
+    def fitted(self, trial: TrialArrays, eta: Floats) -> Floats:
+        """Return the mean latent outcome of the first so many students, at these etas."""
+        own = self.outcome.effects @ effect_terms(trial, eta)
+        return self.outcome.baseline[: len(own)] + own
+
+    def marginal_stds(self, trial: TrialArrays) -> Floats:
+        """Return each arm's residual SD with eta integrated out."""
+        slopes = self.effects(trial).slopes
+        return np.sqrt(self.outcome.sigma_y**2 + (slopes @ self.covariance * slopes).sum(axis=1))
+
+    def draw_residuals(self, students: int, rng: Generator) -> Floats:
+        noise = rng.standard_normal((len(self.eta), students))
+        return np.dot(lapack.dpotrf(self.covariance, lower=1)[0], noise)
+
+    def impute(self, trial: TrialArrays, rows: slice, rng: Generator) -> None:
+        """Draw eta for students for whom it is integrated out, by Matheron's rule."""
+        if rows.start == rows.stop:
+            return
+        eta = self.eta_mean[:, rows] + self.draw_residuals(rows.stop - rows.start, rng)
+        if trial.has_outcome:
+            outcome, effects, arm = self.outcome, self.effects(trial), trial.arm[rows]
+            slopes, level = effects.slopes, np.concatenate([[0], effects.b0])
+            pull = slopes @ self.covariance
+            gains = pull.T / (outcome.sigma_y**2 + (pull * slopes).sum(axis=1))
+            drawn = level.take(arm) + (slopes.T.take(arm, 1) * eta).sum(axis=0)
+            drawn += outcome.sigma_y.take(arm) * rng.standard_normal(len(arm))
+            eta += gains.take(arm, 1) * (outcome.y[rows] - outcome.baseline[rows] - drawn)
+        self.eta[:, rows] = eta
 
 
-def starting_values(trial: TrialArrays, rng: np.random.Generator) -> LpsParameters:
+def no_outcome() -> OutcomeState:
+    return OutcomeState(*np.empty((len(OutcomeState.__dataclass_fields__), 0)))
+
+
+def starting_values(trial: TrialArrays, rng: Generator) -> LpsParameters:
     """Return a rough point, scattered more widely than a posterior would be."""
-    log, model, logged, levels = trial.log, trial.model, trial.logged, len(trial.groups)
-    eta, items = np.zeros(trial.size), np.empty((len(log.coding), len(model.columns(log.coding))))
+    log, model, logged, traits = trial.log, trial.model, trial.logged, len(trial.traits)
+    eta = np.zeros((traits, trial.size))
+    items = np.empty((len(log.coding), len(model.columns(log.coding))))
     if isinstance(model, Share):
-        eta[:logged] = log.standard_share
+        eta[0, :logged] = log.standard_share
     else:
-        negative = np.isin(log.labels, trial.reversed_items) & model.takes_reversed
-        direction = np.where(negative, -1.0, 1.0)
-        eta[:logged] = 0.8 * _rough_scores(log, direction) + rng.normal(
-            0.3 * rng.normal(), 0.4, logged
-        )
+        for row, trait in zip(eta, trial.traits, strict=True):
+            row[:logged] = 0.8 * trait.score[:logged] + rng.normal(0.3 * rng.normal(), 0.4, logged)
+        direction = np.concatenate([trait.direction for trait in trial.traits])
         items[:] = trial.settings.priors.of(model.columns(log.coding))[0]
         items[model.has("slope", log.coding)] = direction if "slope" in model.parameters else []
         columns = np.array(model.columns(log.coding)) == "intercept"
         items[:, columns] = model.start(log.y, log.item, log.coding)
         items[np.arange(items.shape[1]) >= log.widths[:, None]] = np.nan
-
-    def scatter(size: int) -> Floats:
-        return rng.lognormal(0, 0.3, size)
-
-    return LpsParameters(
+    state = LpsParameters(
         eta=eta,
-        offset=0.0,
+        eta_mean=np.zeros_like(eta),
+        offset=np.zeros(trial.traits[-1].offsets.stop),
         items=items,
-        beta_m=np.zeros(len(trial.x)),
-        sigma_m=float(0.8 * scatter(1)[0]),
-        sd_m=0.3 * scatter(levels),
-        eta_mean=np.zeros(trial.size),
-        effects=rng.normal(0, 0.1, 4) * [1, 1, 1, 0.1 * trial.quadratic],
-        beta_y=np.zeros(len(trial.x)),
-        sigma_y=0.8 * scatter(2),
-        sd_y=0.2 * scatter(levels),
-        baseline=np.zeros(len(trial.y)),
+        beta_m=np.zeros((traits, len(trial.traits[0].x))),
+        sd_m=0.3 * rng.lognormal(0, 0.3, (traits, len(trial.groups))),
+        covariance=np.diag(0.8 * rng.lognormal(0, 0.3, traits)) ** 2,
+        outcome=no_outcome(),
     )
-
-
-def _rough_scores(log: ResponseLog, direction: Floats) -> Floats:
-    """Return each student's shrunken mean of standardised responses, itself standardised."""
-    deviation = centred(log.y, log.item)
-    deviation /= np.sqrt(group_means(deviation**2, log.item) + 1e-9)[log.item]
-    score = np.bincount(log.student, deviation * direction[log.item]) / (log.worked + 3)
-    return (score - score.mean()) / (score.std() + 1e-9)
+    if trial.has_outcome:
+        state.outcome = OutcomeState.start(trial, effect_prior(trial).shape[1], trial.arms + 1, rng)
+        state.effects(trial).b2[:] *= 0.1
+        state.control_std = float(state.marginal_stds(trial)[0])
+    return state

@@ -1,14 +1,15 @@
 """A trial's tables and the user's choices, checked, screened and imputed."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
+from rtiplan.estimation.arrays import Floats, Ints
 from rtiplan.estimation.errors import RecordsError, RtiplanError
 from rtiplan.estimation.lps.covariates import Terms, impute
+from rtiplan.estimation.lps.families import FAMILIES
 from rtiplan.estimation.lps.grouping import is_numbered_within_blocks, nested_groups, nesting_order
 from rtiplan.estimation.lps.item_rest import reversed_items
 from rtiplan.estimation.lps.missing_codes import (
@@ -21,16 +22,21 @@ from rtiplan.estimation.lps.priors import LpsPriors
 from rtiplan.estimation.lps.tables import (
     ResponseSource,
     by_id,
+    named,
+    read_arms,
+    read_outcome,
     read_responses,
     read_students,
+    read_take_up,
     require_columns,
     respelled,
-    with_arm_and_outcome,
 )
+from rtiplan.estimation.lps.traits import TraitSource, items_by_trait
 from rtiplan.estimation.privacy import few
 from rtiplan.estimation.reading.files import Source
 from rtiplan.estimation.values import ENGINES, check_choice, whole_number
 
+MAX_CLASSES = 6
 _FAR_OUT = 5
 _MOST_REVERSED = (
     0.4  # of the items; beyond it the majority cannot be trusted to say which way is up
@@ -39,7 +45,10 @@ _MOST_REVERSED = (
 
 @dataclass(frozen=True, kw_only=True)
 class LpsSettings:
-    """What to fit. With no outcome, it is the measurement model alone."""
+    """What to fit. With no outcome, it is the measurement model alone.
+
+    The defaults are the paper's analysis. `fit_lps` has its own, which let the data decide.
+    """
 
     outcome: str | None = None
     treatment: str | None = None
@@ -54,11 +63,36 @@ class LpsSettings:
     missing_codes: str = "refuse"
     engine: str = "native"
     seed: int = 0
+    moderators: tuple[str, ...] | None = ()
+    family: str | None = "normal"
+    missing_outcomes: str = "drop"
+    separate_unlinked: bool = False
+    control: str | None = None
+    arms: tuple[str, ...] = ("control", "treated")
+    """The arms' labels, from the control. The students' treatment is an index into them."""
+    traits: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each trait's items, where there are several traits."""
+    classes: int | None = None
+    take_up: str | None = None
+    exclusion: bool = False
 
     def __post_init__(self) -> None:
         check_choice(self.effect, "effect", ("linear", "quadratic"))
         check_choice(self.missing_codes, "missing_codes", ACTIONS)
         check_choice(self.engine, "engine", ENGINES)
+        check_choice(self.missing_outcomes, "missing_outcomes", ("model", "drop"))
+        if self.family is not None:
+            check_choice(self.family, "family", FAMILIES)
+        if self.classes is not None and self.classes not in range(2, MAX_CLASSES + 1):
+            raise RtiplanError(
+                f"classes is a number from 2 to {MAX_CLASSES}, not {self.classes!r}."
+            )
+        if self.classes and (self.traits or self.measurement):
+            raise RtiplanError("Latent classes take the place of traits and a measurement model.")
+        if self.effect == "quadratic" and (self.classes or self.traits or len(self.arms) > 2):
+            raise RtiplanError("A quadratic effect takes one trait and one treated arm.")
+        if self.traits and self.measurement == "share":
+            raise RtiplanError("Several traits need a measurement model, not the observed share.")
         object.__setattr__(self, "seed", whole_number(self.seed, "seed"))
         if not 0 <= self.rare <= 1:
             raise RtiplanError(f"rare is a share, from 0 to 1, not {self.rare!r}.")
@@ -92,7 +126,11 @@ class LpsStudy:
 
 
 def read_study(
-    students: Source | None, responses: ResponseSource, student: str, settings: LpsSettings
+    students: Source | None,
+    responses: ResponseSource,
+    student: str,
+    settings: LpsSettings,
+    traits: TraitSource | None = None,
 ) -> LpsStudy:
     """Read both tables, put them in a canonical order, and impute missing covariates."""
     terms, notes = Terms(settings.covariates), list[str]()
@@ -105,7 +143,7 @@ def read_study(
         table = read_students(students, student, settings.labels)
         if table.empty:
             raise RecordsError("The table of students has no rows.")
-        roles = [name for name in (settings.outcome, settings.treatment) if name]
+        roles = [name for name in (settings.outcome, settings.treatment, settings.take_up) if name]
         words = re.findall(r"\w+", " ".join(settings.covariates))
         table = respelled(table, [*words, *settings.covariates, *roles])
         terms = terms.bind(table)
@@ -118,7 +156,11 @@ def read_study(
             responses = table[list(dict.fromkeys([student, *responses]))]
         log = read_responses(responses, student, reserved)
         if settings.treatment and settings.outcome:
-            table = with_arm_and_outcome(table, settings.treatment, settings.outcome)
+            table[settings.treatment], arms = read_arms(table[settings.treatment], settings.control)
+            table[settings.outcome] = read_outcome(table[settings.outcome])
+            settings = replace(settings, arms=arms)
+        if settings.take_up:
+            table[settings.take_up] = read_take_up(table[settings.take_up])
         for name in filter(None, [settings.outcome, *terms.columns]):
             if name not in terms.levels:
                 coded, where = coded_cells(table[name].to_numpy(float)), f"The column {name!r}"
@@ -134,6 +176,8 @@ def read_study(
             "they are not in the table of students. Add them there, or make the IDs match."
         )
     log["student"] = log["student"].cat.set_categories(table.index)
+    if traits is not None:
+        settings = replace(settings, traits=items_by_trait(traits, log))
     log["response"], backwards = _screened(log, table, settings, notes)
     table, settings = _nested(table, settings, notes)
     columns = list(terms.columns)
@@ -173,7 +217,7 @@ def _screened(
     value, labels = log["response"].to_numpy(), log["item"].cat.categories
     used = ~np.isnan(value) & ~log["cut_short"].to_numpy()
     if settings.treatment:
-        used &= table[settings.treatment].to_numpy()[student] == 1
+        used &= table[settings.treatment].to_numpy()[student] > 0
     if used.any() and settings.missing_codes != "keep":
         coded = np.zeros(len(log), bool)
         coded[used] = coded_responses(student[used], item[used], value[used])
@@ -182,24 +226,26 @@ def _screened(
             log["response"], coded, where, settings.missing_codes, notes
         ).to_numpy()
         used &= ~coded
-    if not used.any():
+    if settings.classes:  # an item may mark a class by being high or low
         return value, ()
-    flipped, share = reversed_items(student[used], item[used], value[used])
+    backwards: tuple[str, ...] = ()
+    for items in settings.traits.values() or [labels]:
+        if (rows := used & labels.isin(items)[item]).any():
+            backwards += _reversed(student[rows], item[rows], value[rows], labels)
+    return value, backwards
+
+
+def _reversed(student: Ints, item: Ints, value: Floats, labels: pd.Index) -> tuple[str, ...]:
+    flipped, share = reversed_items(student, item, value)
     backwards = tuple(labels[np.flatnonzero(flipped)])
     if backwards and share > _MOST_REVERSED:
-        others = labels[np.unique(item[used])].difference(backwards)
+        others = labels[np.unique(item)].difference(backwards)
         raise RecordsError(
             f"About half of the items run against the others: {named(backwards)}, against "
             f"{named(others)}. Which way is up cannot be told. Reverse the scoring of those on "
             "which a higher response is worse."
         )
-    return value, backwards
-
-
-def named(items: Sequence[str] | pd.Index, most: int = 10) -> str:
-    """List items' labels for a message."""
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(repr, items[:most])) + more
+    return backwards
 
 
 def _far_out(table: pd.DataFrame) -> tuple[str, ...]:

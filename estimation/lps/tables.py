@@ -17,7 +17,10 @@ from rtiplan.estimation.values import fold
 ResponseSource: TypeAlias = Source | Sequence[str]
 """A long or wide table, or the names of the items' columns in the table of students."""
 
+MAX_ARMS = 8
 _ARMS = YES_NO | {"treated": 1, "treatment": 1, "t": 1, "control": 0, "c": 0}
+_NO_ARM = ("unknown", "missing", "unassigned", "?", "-", ".")
+_PASSES = YES_NO | {"pass": 1, "passed": 1, "fail": 0, "failed": 0}
 _CUT_SHORT = -np.inf
 _ENDINGS = YES_NO | {"mastered": 1, "graduated": 1, "promoted": 0, "cut short": _CUT_SHORT}
 _WIDE = (
@@ -107,23 +110,55 @@ def _lengthened(wide: pd.DataFrame, ids: pd.Series | pd.Index) -> pd.DataFrame:
     return pd.DataFrame(cells | {"response": grid[row, item]}, index=wide.index[row])
 
 
-def with_arm_and_outcome(table: pd.DataFrame, treatment: str, outcome: str) -> pd.DataFrame:
-    """Return the students with the arm as 0 or 1, and the outcome as numbers."""
-    try:
-        arm = _as_numbers(table[treatment], "students", _ARMS)
-    except RecordsError:
-        values = sorted(map(tidy, table[treatment].dropna().unique()))
+def read_arms(cells: pd.Series, control: str | None) -> tuple[pd.Series, tuple[str, ...]]:
+    """Return each student's arm, counted from 0 for the control, and the arms' labels."""
+    if cells.isna().any():
         raise RecordsError(
-            f"The treatment {treatment!r} is not binary, coded 0 for control and 1 for "
-            f"treated. Its values are {', '.join(values[:6])}{', ...' * (len(values) > 6)}."
-        ) from None
-    if arm.isna().any():
-        raise RecordsError(
-            f"The treatment {treatment!r} is empty for {arm.isna().sum():,} student(s). "
+            f"The treatment {cells.name!r} is empty for {cells.isna().sum():,} student(s). "
             "Every student needs the arm that they were assigned to."
         )
-    scores = _as_numbers(table[outcome], "students", {}, numbers=True)
-    return table.assign(**{treatment: arm, outcome: scores})
+    spelt = cells.astype(object).map(tidy)
+    keys = spelt.map({text: fold(text) for text in spelt.unique()})
+    labels = spelt.groupby(keys).min()
+    lettered = {"a", "b", "c"} <= set(labels.index)  # so that "C" is just the third arm
+    if control is None and labels.index.isin(list(_ARMS)).all():
+        return keys.map(_ARMS).astype(float), ("control", "treated")
+    if control is None:
+        controls = [key for key in labels.index if _ARMS.get(key) == 0 and not lettered]
+    else:
+        controls = [key for key in labels.index if key == fold(tidy(control))]
+    if not controls or len(labels) > MAX_ARMS:
+        raise RecordsError(
+            f"The treatment {cells.name!r} is not binary, coded 0 for control and 1 for treated. "
+            f"Its values are {', '.join(labels[:8])}{', ...' * (len(labels) > 8)}. For up to "
+            f"{MAX_ARMS} arms with other labels, name one of those values with control=."
+        )
+    treated = labels.drop(controls)
+    numbers = pd.to_numeric(treated, errors="coerce")
+    stray = treated.index.isin(_NO_ARM) | (numbers < 0) | numbers.isin([9, 99, 999])
+    if control is None and stray.any():
+        raise RecordsError(
+            f"The treatment {cells.name!r} holds {treated[stray].iloc[0]!r}, which looks like a "
+            "code for no value. If it is an arm, name the control arm with control=."
+        )
+    arm = keys.map({key: index for index, key in enumerate(treated.index, start=1)}).fillna(0)
+    return arm.astype(float), (labels[controls[0]], *treated)
+
+
+def read_outcome(cells: pd.Series) -> pd.Series:
+    return _as_numbers(cells, "students", _PASSES, numbers=True)
+
+
+def read_take_up(cells: pd.Series) -> pd.Series:
+    took = _as_numbers(cells, "students", YES_NO)
+    _reject(took.isna(), "students", str(cells.name), "is empty. Write 0 for one who took nothing")
+    return took
+
+
+def named(items: Sequence[str] | pd.Index, most: int = 10) -> str:
+    """List labels for a message."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(repr, items[:most])) + more
 
 
 def _as_numbers(cells: pd.Series, label: str, words: dict, numbers: bool = False) -> pd.Series:

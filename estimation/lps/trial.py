@@ -1,122 +1,28 @@
-"""A study as the arrays that both engines fit, once the paper's exclusions have been made."""
+"""From a study to the arrays that both engines fit: the exclusions, and the refusals."""
 
 import re
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from rtiplan.estimation.arrays import Bools, Floats, Ints, centred
+from rtiplan.estimation.arrays import Ints, centred, group_ids
 from rtiplan.estimation.errors import NotEstimableError, RecordsError, RtiplanError
+from rtiplan.estimation.lps.attrition import attrition_note, leaving_terms
+from rtiplan.estimation.lps.class_models import LatentClasses, Strata
 from rtiplan.estimation.lps.covariates import Terms
-from rtiplan.estimation.lps.exclusions import Exclusions, attrition_notes, poorly_logged
+from rtiplan.estimation.lps.design import Outcome, TrialArrays
+from rtiplan.estimation.lps.exclusions import Exclusions, poorly_logged
+from rtiplan.estimation.lps.families import family_of
 from rtiplan.estimation.lps.grouping import codes_of, nested_groups, share_inside
 from rtiplan.estimation.lps.items import Measurement, Share, measurement_named, usual_measurement
 from rtiplan.estimation.lps.log import ResponseLog
-from rtiplan.estimation.lps.nested import GroupTree
-from rtiplan.estimation.lps.study import LpsSettings, LpsStudy, named
+from rtiplan.estimation.lps.moderation import choose_moderators
+from rtiplan.estimation.lps.study import LpsSettings, LpsStudy
+from rtiplan.estimation.lps.tables import named
+from rtiplan.estimation.lps.traits import Trait, item_sets, stray_responses, within_sets
 
-MAX_TERMS, MAX_ITEMS, MIN_STUDENTS = 300, 5000, 10
-
-
-@dataclass(frozen=True, eq=False)
-class TrialArrays:
-    """Students run from those with a log, through the other treated, to the controls.
-
-    For the measurement model alone, all count as treated.
-    """
-
-    settings: LpsSettings
-    ids: pd.Index
-    logged: int
-    """The number of students with a log, as `treated` is the number in that arm."""
-    treated: int
-    log: ResponseLog
-    terms: Terms
-    raw_x: pd.DataFrame
-    """The terms in their own units, shaped (student, term)."""
-    groups: dict[str, Ints]
-    """Each student's group at each level: finest first, each nested in the next."""
-    block: Ints
-    y: Floats
-    """The outcome less `y_mean`, in units of `y_std`. It is empty without one."""
-    y_mean: float
-    y_std: float
-    set_aside: pd.DataFrame
-    notes: tuple[str, ...]
-    reversed_items: tuple[str, ...]
-    """`log` holds them scored in reverse, unless the model gives them a negative slope."""
-
-    @property
-    def size(self) -> int:
-        return len(self.ids)
-
-    @property
-    def model(self) -> Measurement:
-        return self.log.model
-
-    @property
-    def quadratic(self) -> bool:
-        return self.settings.effect == "quadratic"
-
-    @property
-    def sampled(self) -> int:
-        """The number of students whose eta is sampled. The rest are integrated out."""
-        return self.treated if self.quadratic else self.logged
-
-    @property
-    def classes(self) -> list[slice]:
-        """Those students, the other treated, and the controls."""
-        return [slice(*ends) for ends in pairwise([0, self.sampled, self.treated, self.size])]
-
-    @cached_property
-    def z(self) -> Floats:
-        return (np.arange(self.size) < self.treated).astype(float)
-
-    @cached_property
-    def x(self) -> Floats:
-        """The standardised terms, shaped (term, student)."""
-        return np.ascontiguousarray(((self.raw_x - self.raw_x.mean()) / self.raw_x.std(ddof=0)).T)
-
-    @cached_property
-    def mastery_tree(self) -> GroupTree:
-        return GroupTree.of(list(self.groups.values()), self.size)
-
-    @cached_property
-    def blocks_nest(self) -> bool:
-        """Whether blocks hold whole groups, so that they can top the outcome's tree."""
-        return all(share_inside(group, self.block) == 1 for group in self.groups.values())
-
-    @cached_property
-    def outcome_tree(self) -> GroupTree:
-        return GroupTree.of([*self.groups.values(), *[self.block] * self.blocks_nest], self.size)
-
-    @cached_property
-    def crossed_blocks(self) -> Floats:
-        """Indicators of the blocks, shaped (block, student), unless the tree holds them."""
-        count = 0 if self.blocks_nest else self.block.max() + 1
-        return (self.block == np.arange(count)[:, None]).astype(float)
-
-    def assigned_whole(self, group: Ints) -> bool:
-        """Whether each of these groups lies in one arm."""
-        return share_inside(group, self.z.astype(np.int64)) == 1
-
-    def advice(self, slowest: str = "") -> str:
-        """Say what the data probably lack, given the parameter that mixed worst."""
-        if slowest in ("a", "b0", "b1", "b2", "slope_per_iqr", "beta_y", "sigma_y"):
-            return (
-                "The data hardly show how the outcome depends on eta. That takes covariates that "
-                "predict eta, such as a pretest, and logs for many of the treated."
-            )
-        if slowest in ("sd_m", "sd_y"):
-            return "The groups are too few or too small to show their spread. Leave a level out."
-        simpler = " Try the Rasch model." if self.model.name in ("2pl", "3pl") else ""
-        return (
-            f"The responses, {self.log.worked.mean():.1f} a student, may say too little about eta "
-            f"or the items, or not measure one trait.{simpler}"
-        )
+MAX_TERMS, MAX_ITEMS, MAX_SETS, MIN_STUDENTS = 300, 5000, 100, 10
 
 
 def prepare(study: LpsStudy) -> TrialArrays:
@@ -125,75 +31,202 @@ def prepare(study: LpsStudy) -> TrialArrays:
     notes = list(study.notes)
     groups = nested_groups(table, settings.groups, notes)
     block = codes_of(table[settings.block]) if settings.block else np.zeros(len(table), np.int64)
-    arm = table[settings.treatment].to_numpy() == 1 if settings.treatment else None
-    exclusions = Exclusions(responses, len(table))
-    if arm is not None:
-        _need_both_arms(arm, "")
-        exclusions.drop_responses("control students' responses", ~arm[exclusions.student])
-        exclusions.drop_students(
-            "blocks in which a treated school lacks its logs",
-            poorly_logged(settings, arm, exclusions.has_log(), block, groups, notes),
-        )
-        lost = table[settings.outcome].isna().to_numpy()
-        notes[:0] = attrition_notes(lost[exclusions.students], arm[exclusions.students])
-        exclusions.drop_students("students with no outcome", lost)
-    exclusions.drop_responses(
-        "sections that a teacher cut short", responses["cut_short"].to_numpy()
-    )
-    exclusions.drop_responses("rows with no response", np.isnan(exclusions.value))
-    model = _measurement(settings, responses[exclusions.responses])
-    exclusions.drop_items(settings.rare)
-    logged = exclusions.has_log()
-    if logged.sum() < MIN_STUDENTS:
-        raise NotEstimableError(
-            f"Only {logged.sum()} {'treated ' * (arm is not None)}students have responses that can "
-            f"be used, and it takes {MIN_STUDENTS}. {exclusions.account_in_words()}"
-        )
-    treated = np.ones(len(table), bool) if arm is None else arm
-    rows = np.flatnonzero(exclusions.students)
-    keys = [*groups.values(), block, ~logged, ~treated]
+    arm, exclusions = np.ones(len(table), np.int64), Exclusions(responses, len(table))
+    if settings.treatment:
+        arm = table[settings.treatment].to_numpy(np.int64)
+        _exclude_students(study, exclusions, arm, block, groups, notes)
+    model = None if settings.take_up else _exclude_responses(study, exclusions)
+    logged, rows = exclusions.has_log(), np.flatnonzero(exclusions.students)
+    keys = [*groups.values(), block, arm, ~logged, arm == 0]
     rows = rows[np.lexsort([key[rows] for key in keys])]
-    position = np.full(len(table), -1)
-    position[rows] = np.arange(len(rows))
-    kept = responses[exclusions.responses]
+    kept, log = responses[exclusions.responses], None
     backwards = tuple(sorted(set(study.reversed_items) & set(kept["item"].unique()), key=_natural))
-    if backwards and not model.takes_reversed:
-        kept = _reverse_scored(kept, backwards)
-        notes.append(
-            f"These items run against the rest, and were scored in reverse: {named(backwards)}."
-        )
-    log = _log_of(model, kept, position[exclusions.student[exclusions.responses]], notes)
+    if model:
+        if backwards and not model.takes_reversed:
+            kept = _reverse_scored(kept, backwards)
+            notes.append(
+                f"These items run against the rest, and were scored in reverse: {named(backwards)}."
+            )
+        position = np.full(len(table), -1)
+        position[rows] = np.arange(len(rows))
+        student = position[exclusions.student[exclusions.responses]]
+        log = _log_of(model, kept, student, settings, notes)
 
-    if isinstance(model, Share) and not np.ptp(log.share):
-        raise NotEstimableError("Every student has the same share mastered.")
-
-    table, n_logged = table.iloc[rows], int(logged.sum())
+    table, arm, block = table.iloc[rows], arm[rows], codes_of(block[rows])
     raw_x, terms = Terms(settings.covariates).bind(table).evaluate(table)
     _need_full_rank(raw_x, "")
-    _need_full_rank(raw_x.iloc[:n_logged], " among the students with logs")
-    y, y_mean, y_std = np.empty(0), 0.0, 1.0
-    if arm is not None:
-        y, y_mean, y_std = _standardised(table[settings.outcome], arm[rows], block[rows])
+    if log:
+        _need_full_rank(raw_x.iloc[: logged.sum()], " among the students with logs")
+    outcome = _outcome(table[settings.outcome], arm, block, settings) if settings.outcome else None
+    if outcome and np.isnan(outcome.recorded).any():
+        _need_full_rank(raw_x[~np.isnan(outcome.recorded)], " among the students with outcomes")
     groups = {name: codes_of(group[rows]) for name, group in groups.items()}
     for name, group in groups.items():
         if not 0 < group.max() < len(rows) - 1:
             how = "only one value" if group.max() == 0 else "a value for each student"
             raise RecordsError(f"The group {name!r} has {how}. Leave it out of the groups.")
     trial = TrialArrays(
-        *(settings, table.index, n_logged, int(treated[rows].sum()), log, terms, raw_x, groups),
-        *(codes_of(block[rows]), y, y_mean, y_std, exclusions.account(), tuple(notes), backwards),
+        settings=settings,
+        ids=table.index,
+        arm=arm,
+        logged=int(logged.sum()),
+        terms=terms,
+        raw_x=raw_x,
+        groups=groups,
+        block=block,
+        set_aside=exclusions.account(),
+        notes=tuple(notes),
+        reversed_items=backwards,
+        responses=log,
+        outcomes=outcome,
+        take_up=table[settings.take_up].to_numpy() == 1 if settings.take_up else None,
     )
     if not trial.blocks_nest and trial.block.max() >= MAX_TERMS:
         raise RecordsError(
             f"The blocks cut across the groups, and then the limit is {MAX_TERMS} blocks. "
             "Merge blocks, or leave out the groups."
         )
-    return trial
+    return _with_moderators(
+        _with_classes(trial) if settings.classes or settings.take_up else _with_traits(trial)
+    )
 
 
-def _need_both_arms(arm: Bools, when: str) -> None:
-    for name, count in (("treated", arm.sum()), ("control", (~arm).sum())):
-        if count == 0:
+def _exclude_students(
+    study: LpsStudy,
+    exclusions: Exclusions,
+    arm: Ints,
+    block: Ints,
+    groups: dict[str, Ints],
+    notes: list[str],
+) -> None:
+    settings = study.settings
+    _need_every_arm(arm, settings.arms, "")
+    if not settings.take_up:
+        exclusions.drop_responses("control students' responses", arm[exclusions.student] == 0)
+        logged = exclusions.has_log()
+        keeps_logs = np.isin(arm, arm[logged])  # an arm without the tutor has none to lack
+        exclusions.drop_students(
+            "blocks in which a treated school lacks its logs",
+            poorly_logged(settings, keeps_logs, logged, block, groups, notes),
+        )
+    left, still_in = study.students[settings.outcome].isna().to_numpy(), exclusions.students
+    modelled = settings.missing_outcomes == "model"
+    if left[still_in].any():
+        notes.insert(0, attrition_note(left[still_in], arm[still_in], settings.arms, modelled))
+    exclusions.drop_students("students with no outcome", left & (not modelled))
+
+
+def _exclude_responses(study: LpsStudy, exclusions: Exclusions) -> Measurement:
+    """Return the measurement model, which is chosen before the rare items go."""
+    settings, responses = study.settings, study.responses
+    exclusions.drop_responses(
+        "sections that a teacher cut short", responses["cut_short"].to_numpy()
+    )
+    exclusions.drop_responses("rows with no response", np.isnan(exclusions.value))
+    model = _measurement(settings, responses[exclusions.responses])
+    exclusions.drop_items(settings.rare, settings.separate_unlinked)
+    if settings.separate_unlinked and not isinstance(model, Share):
+        labels, stray = responses["item"].cat.categories, np.zeros(len(responses), bool)
+        for items in settings.traits.values() or [labels]:
+            if (rows := exclusions.responses & labels.isin(items)[exclusions.item]).any():
+                stray[rows] = stray_responses(exclusions.student[rows], exclusions.item[rows])
+        if stray.any():
+            exclusions.drop_responses("a few students' responses to another set of items", stray)
+    if (logged := exclusions.has_log().sum()) < MIN_STUDENTS:
+        raise NotEstimableError(
+            f"Only {logged} {'treated ' * bool(settings.treatment)}students have responses that "
+            f"can be used, and it takes {MIN_STUDENTS}. {exclusions.account_in_words()}"
+        )
+    return model
+
+
+def _with_classes(trial: TrialArrays) -> TrialArrays:
+    settings = trial.settings
+    if trial.take_up is not None:
+        return replace(trial, classes=Strata(trial.take_up, trial.arm, settings.exclusion))
+    if sets := item_sets(trial.log.student, trial.log.item).max():
+        raise NotEstimableError(
+            f"The items fall into {sets + 1:,} unlinked sets, so nothing matches the classes of "
+            "one with those of another. Fit each set's students apart, or fit a trait."
+        )
+    classes = LatentClasses(
+        trial.log, settings.classes or 0, trial.arm, settings.arms, settings.priors
+    )
+    return replace(trial, classes=classes)
+
+
+def _with_traits(trial: TrialArrays) -> TrialArrays:
+    traits, notes = list[Trait](), list(trial.notes)
+    for name, labels in (trial.settings.traits or {"eta": trial.log.labels}).items():
+        own = np.flatnonzero(np.isin(trial.log.labels, labels))
+        if len(own) < 2:
+            raise NotEstimableError(f"The trait {name!r} has under two items that can be used.")
+        first_offset = traits[-1].offsets.stop if traits else 0
+        traits.append(_trait(trial, name, slice(own[0], own[-1] + 1), first_offset, notes))
+    return replace(trial, traits=tuple(traits), notes=tuple(notes))
+
+
+def _trait(
+    trial: TrialArrays, name: str, items: slice, first_offset: int, notes: list[str]
+) -> Trait:
+    log, exact = trial.log.of_items(items), isinstance(trial.model, Share)
+    negative = np.isin(log.labels, trial.reversed_items) & trial.model.takes_reversed
+    direction, item_set = np.where(negative, -1.0, 1.0), np.zeros(len(log.labels), np.int64)
+    if trial.settings.separate_unlinked and not exact:
+        item_set = item_sets(log.student, log.item)
+    if item_set.max() >= MAX_SETS:
+        raise NotEstimableError(
+            f"The items fall into {item_set.max() + 1:,} sets that no student links; the limit is "
+            f"{MAX_SETS}. An item needs the same label for every student who worked it."
+        )
+    rows, first_response = np.unique(log.student, return_index=True)
+    student_set = item_set[log.item[first_response]]
+    location = np.zeros(trial.size, np.int64)
+    location[rows] = group_ids(student_set, trial.arm[rows])
+    example = np.unique(location[rows], return_index=True)[1]
+    usable = within_sets(trial.x[:, rows], student_set)
+    if item_set.any():
+        notes.append(_unlinked_note(log, item_set, trial.raw_x.columns[~usable]))
+
+    x, rough = trial.x * usable[:, None], log.rough_scores(direction, trial.logged)[rows]
+    design = np.vstack([x[:, rows], location[rows] == np.arange(len(example))[:, None]])
+    slopes, levels = np.split(np.linalg.lstsq(design.T, rough)[0], [len(x)])
+    score = slopes @ x
+    if trial.has_outcome:
+        left = np.isnan(trial.outcome.recorded)
+        x = np.vstack([x, leaving_terms(score, left, trial.arm, trial.arms_with_leavers)])
+    score[rows] = rough - levels[location[rows]]
+    offsets = slice(first_offset, first_offset + len(example))
+    locations = location, student_set[example], trial.arm[rows][example]
+    return Trait(name, log, items, offsets, direction, item_set, *locations, x, score)
+
+
+def _unlinked_note(log: ResponseLog, item_set: Ints, confounded: pd.Index) -> str:
+    firsts = [log.labels[item] for item in np.unique(item_set, return_index=True)[1]]
+    note = (
+        f"The items fall into {len(firsts)} unlinked sets, which begin with {named(firsts, 5)}. "
+        "Each has its own location, so eta compares students within a set, and between sets only "
+        "as the covariates predict."
+    )
+    if len(confounded):
+        note += f" These terms tell the sets apart, and so do not predict eta: {named(confounded)}."
+    return note
+
+
+def _with_moderators(trial: TrialArrays) -> TrialArrays:
+    if not trial.has_outcome or trial.settings.exclusion:
+        return trial
+    if trial.traits:
+        scores, subject = np.array([trait.score for trait in trial.traits]), "eta"
+    else:
+        scores, subject = trial.class_model.rough_scores(trial.x), f"the {trial.class_model.noun}"
+    return replace(trial, moderators=choose_moderators(trial, scores, subject))
+
+
+def _need_every_arm(arm: Ints, labels: tuple[str, ...], when: str) -> None:
+    counts = np.bincount(arm, minlength=max(len(labels), 2))
+    for name, count in zip([*labels, "treated"], counts, strict=False):
+        if count == 0 and len(counts) == 2:
             raise NotEstimableError(
                 f"The trial has only one arm{when}: there are no {name} students."
             )
@@ -227,9 +260,12 @@ def _reverse_scored(responses: pd.DataFrame, items: tuple[str, ...]) -> pd.DataF
     return responses.assign(response=value.mask(responses["item"].isin(items), mirrored))
 
 
-def _log_of(model: Measurement, kept: pd.DataFrame, student: Ints, notes: list[str]) -> ResponseLog:
+def _log_of(
+    model: Measurement, kept: pd.DataFrame, student: Ints, settings: LpsSettings, notes: list[str]
+) -> ResponseLog:
     items = kept["item"].cat.remove_unused_categories()
-    labels = sorted(items.cat.categories, key=_natural)
+    trait = {item: at for at, own in enumerate(settings.traits.values()) for item in own}
+    labels = sorted(items.cat.categories, key=lambda label: (trait.get(label, 0), _natural(label)))
     if not 2 <= len(labels) <= MAX_ITEMS:
         raise NotEstimableError(
             f"There are {len(labels):,} items that can be used. It takes from 2 to {MAX_ITEMS:,}."
@@ -247,7 +283,10 @@ def _log_of(model: Measurement, kept: pd.DataFrame, student: Ints, notes: list[s
             "code for no response, empty those cells and fit again."
         )
     order = kept["order"].to_numpy(float) if "order" in kept else None
-    return ResponseLog.of(model, labels, model.coding(values, item), student, item, values, order)
+    log = ResponseLog.of(model, labels, model.coding(values, item), student, item, values, order)
+    if isinstance(model, Share) and not np.ptp(log.share):
+        raise NotEstimableError("Every student has the same share mastered.")
+    return log
 
 
 def _natural(label: str) -> tuple[list, str]:
@@ -271,16 +310,17 @@ def _need_full_rank(x: pd.DataFrame, among: str) -> None:
             raise RecordsError(f"The covariates {names} are collinear{among}. Leave one out.")
 
 
-def _standardised(outcome: pd.Series, arm: Bools, block: Ints) -> tuple[Floats, float, float]:
-    _need_both_arms(arm, " once students are set aside")
-    if share_inside(block, arm.astype(np.int64)) == 1:
+def _outcome(outcome: pd.Series, arm: Ints, block: Ints, settings: LpsSettings) -> Outcome:
+    known = outcome.notna().to_numpy()
+    y, arm = outcome.to_numpy()[known], arm[known]
+    _need_every_arm(arm, settings.arms, " with outcomes, once students are set aside")
+    if share_inside(block[known], arm) == 1:
         raise NotEstimableError(
             "No block holds both arms, so the treatment is collinear with the blocks. A block is "
             "a set within which the treatment was randomised; schools belong in groups."
         )
-    y = outcome.to_numpy()
-    if min(np.ptp(y[arm]), np.ptp(y[~arm])) == 0:
+    if pd.Series(y).groupby(arm).nunique().min() == 1:
         raise NotEstimableError(f"The outcome {outcome.name!r} does not vary within an arm.")
-    within = centred(y, arm.astype(np.int64))
-    mean, sd = float(y.mean()), float(np.sqrt(within @ within / (len(y) - 2)))
-    return (y - mean) / sd, mean, sd
+    within = centred(y, arm)
+    pooled_std = float(np.sqrt(within @ within / (len(y) - len(settings.arms))))
+    return Outcome(family_of(y, pooled_std, settings.family), outcome.to_numpy(), pooled_std)

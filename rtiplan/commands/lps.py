@@ -17,6 +17,7 @@ from rtiplan.commands._shared import (
 )
 from rtiplan.files import check_targets, write_files
 
+_NEED_RESPONSES = ("measurement", "effect", "traits", "classes", "rare", "keep_blocks", "subset")
 _TOP_LEVEL_COMMA = re.compile(r",(?![^()]*\))")
 
 
@@ -34,6 +35,14 @@ def _priors(context: click.Context, option: click.Parameter, texts: tuple[str, .
     return priors
 
 
+def _traits(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    if len(texts) == 1 and "=" not in texts[0]:
+        return texts[0]
+    parts = (text.partition("=") for text in texts)
+    traits = {name.strip(): _split_at_commas(context, option, (items,)) for name, _, items in parts}
+    return traits or None
+
+
 def _list_option(*names: str, help: str) -> Any:
     return click.option(*names, multiple=True, callback=_split_at_commas, metavar="A,B", help=help)
 
@@ -49,7 +58,8 @@ def _list_option(*names: str, help: str) -> Any:
 )
 @click.option("--student", default="student", show_default=True, help="The column of IDs.")
 @click.option("--outcome", default="posttest", show_default=True, help="The outcome's column.")
-@click.option("--treatment", default="treated", show_default=True, help="The column of 0 or 1.")
+@click.option("--treatment", default="treated", show_default=True, help="The column of arms.")
+@click.option("--control", metavar="LABEL", help="The control arm, unless it is 0 or 'control'.")
 @_list_option("--covariates", "--covariate", help="Pre-treatment columns or formula terms.")
 @_list_option("--groups", "--group", help="Columns with nested random intercepts.")
 @click.option("--block", help="The column of randomisation blocks.")
@@ -59,6 +69,33 @@ def _list_option(*names: str, help: str) -> Any:
     help="rasch, 2pl, 3pl, graded, continuous or share. By default the responses decide.",
 )
 @click.option("--effect", type=click.Choice(["linear", "quadratic"]), default="linear")
+@_list_option(
+    "--moderators",
+    help="Covariates that may change the effect directly, or none. By default the data decide.",
+)
+@click.option(
+    "--family",
+    type=click.Choice(["normal", "censored", "ordinal", "binary"]),
+    help="The outcome's. By default the data decide.",
+)
+@click.option(
+    "--missing-outcomes",
+    type=click.Choice(["model", "drop"]),
+    default="model",
+    show_default=True,
+    help="Whether students with no outcome stay in the fit.",
+)
+@click.option(
+    "--traits",
+    "--trait",
+    multiple=True,
+    callback=_traits,
+    metavar="NAME=ITEMS",
+    help="One of several traits, such as 'algebra=a*'; or a column of RESPONSES that names them.",
+)
+@click.option("--classes", type=int, help="Fit this many latent classes in place of a trait.")
+@click.option("--take-up", metavar="COLUMN", help="In place of RESPONSES: who took the treatment.")
+@click.option("--no-exclusion", is_flag=True, help="Let assignment affect those who do not comply.")
 @click.option(
     "--prior",
     "priors",
@@ -92,6 +129,8 @@ def command(
     students: Path,
     responses: Path | None,
     items: list[str],
+    take_up: str | None,
+    no_exclusion: bool,
     keep_blocks: bool,
     checks: str,
     subset: list[str],
@@ -102,20 +141,33 @@ def command(
     """Find how a randomised trial's effect varies with mastery.
 
     STUDENTS has a row for each student. RESPONSES is long (student, item, response) or wide.
+    With --take-up, it finds the effect on compliers instead.
     """
-    if bool(responses) == bool(items):
-        raise click.UsageError("Give either RESPONSES or --items.")
+    if sum(map(bool, (responses, items, take_up))) != 1:
+        raise click.UsageError("Give either RESPONSES or --items, or else --take-up.")
+    if no_exclusion and not take_up:
+        raise click.UsageError("--no-exclusion needs --take-up.")
+    source = click.get_current_context().get_parameter_source
+    for name in _NEED_RESPONSES if take_up else ():
+        if source(name) != click.core.ParameterSource.DEFAULT:
+            raise click.UsageError(f"--{name.replace('_', '-')} does not go with --take-up.")
+        model.pop(name, None)
     if subset and checks != "all":
         raise click.UsageError("--subset needs --checks all.")
     if keep_blocks and not model["block"]:
         raise click.UsageError("--keep-blocks needs --block.")
-    from rtiplan.reporting.lps_report import FILES, lps_files
+    from rtiplan.reporting.lps_report import FILES, STRATA_FILES, lps_files
 
     inputs = [students, *filter(None, [responses])]
-    check_targets(out, FILES, inputs)
+    files = STRATA_FILES if take_up or model["classes"] else FILES
+    check_targets(out, files, inputs)
     say("Fitting the model...")
     model |= {"max_unlogged": None} if keep_blocks else {}
-    fit = rtiplan.fit_lps(students, responses or _columns(students, items), **model)
+    model["moderators"] = () if model["moderators"] == ["none"] else model["moderators"] or None
+    if take_up:
+        fit = rtiplan.fit_strata(students, take_up=take_up, exclusion=not no_exclusion, **model)
+    else:
+        fit = rtiplan.fit_lps(students, responses or _columns(students, items), **model)
     click.echo(fit)
     results = {}
     if checks != "none":
@@ -125,7 +177,7 @@ def command(
     for check in results.values():
         click.echo(check)
     write_files(out, lps_files(fit, results), inputs)
-    click.echo(f"Wrote {out / FILES[0]}, and beside it {', '.join(FILES[1:])}.")
+    click.echo(f"Wrote {out / files[0]}, and beside it {', '.join(files[1:])}.")
 
 
 def _columns(students: Path, patterns: list[str]) -> list[str]:

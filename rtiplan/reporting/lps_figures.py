@@ -14,7 +14,9 @@ from rtiplan.estimation.arrays import Floats, group_means
 from rtiplan.estimation.errors import WrongTypeError
 from rtiplan.estimation.lps.checks.placebos import check_placebos
 from rtiplan.estimation.lps.checks.refits import FitSummary, analysed_study, summarise_refit
-from rtiplan.estimation.lps.results import LpsFit, check_lps_fit
+from rtiplan.estimation.lps.results import LpsFit, has_one_curve
+from rtiplan.estimation.lps.strata_fit import StrataFit
+from rtiplan.estimation.lps.trial_fit import OutcomeFit
 from rtiplan.estimation.workers import Workers
 from rtiplan.figures import new_panels, without_math
 
@@ -23,22 +25,42 @@ _ARMS = (("control", "#e0a28f", ALERT, "--"), ("treated", "#7f9fc4", INK, "-"))
 
 
 def lps_figures(
-    fit: LpsFit, checks: Mapping[str, Check] | None = None, workers: Workers = None
+    fit: OutcomeFit, checks: Mapping[str, Check] | None = None, workers: Workers = None
 ) -> dict[str, Figure]:
     """Return the paper's figures under the keys "1" to "7", and a plot for some of `checks`.
 
     Figures 1 and 7 show refits. They come from `checks`, or are run now if that is None. A
-    figure that the fit cannot give is left out.
+    figure that the fit cannot give is left out. "moderation" is the sensitivity curve, and
+    "effects" shows those of classes or strata.
     """
-    check_lps_fit(fit)
+    one_curve, figures = has_one_curve(fit), {}
     if not (checks is None or isinstance(checks, Mapping)):
         raise WrongTypeError.of(checks, "a dict of checks, as from check_lps")
+    if isinstance(fit, LpsFit):
+        figures = _papers_figures(fit, checks, workers) if one_curve else {}
+        figures["5"] = _effect_curves(fit)
+        if len(fit.trial.x):
+            figures["moderation"] = _moderation(fit)
+    if isinstance(fit, StrataFit):
+        figures["effects"] = _effects(fit)
+    shown = {name: check for name, check in (checks or {}).items() if len(check.table)}
+    if "outcomes" in shown:
+        figures["outcomes"] = _replicated(shown["outcomes"], str(fit.study.settings.outcome))
+    if "mastery" in shown:
+        figures["mastery"] = _replicated(shown["mastery"], "A student's mean response")
+    if "q3" in shown:
+        figures["q3"] = _p_values(shown["q3"])
+    return {key: without_math(figures[key]) for key in sorted(figures)}
+
+
+def _papers_figures(
+    fit: LpsFit, checks: Mapping[str, Check] | None, workers: Workers
+) -> dict[str, Figure]:
     if checks is None:
         share = summarise_refit(analysed_study(fit, measurement="share"))
         checks = {"placebos": check_placebos(fit, workers)}
     else:
-        share = checks["alternatives"].details["share"] if "alternatives" in checks else ""
-    shown = {name: check for name, check in checks.items() if check.details}
+        share = checks["alternatives"].details.get("share") if "alternatives" in checks else ""  # type: ignore[assignment]
     trial, worked = fit.trial, fit.trial.log.worked
     figures = {}
     if isinstance(share, FitSummary):
@@ -55,18 +77,11 @@ def lps_figures(
         figures["3"] = _against(fit, typical, "Mean difficulty of the sections worked")
     if len(trial.x):
         figures["4"] = _predictors(fit)
-    figures["5"] = _effect_curve(fit)
     iqr = fit.at_snapshots("eta_iqr")[-1]
     figures["6"] = _outcomes_by_arm(FitSummary.of(fit), iqr, f"{_trait(fit)}, in IQRs")
-    if "placebos" in shown:
-        figures["7"] = _placebos(shown["placebos"])
-    if "outcomes" in shown:
-        figures["outcomes"] = _replicated(shown["outcomes"], str(fit.study.settings.outcome))
-    if "mastery" in shown:
-        figures["mastery"] = _replicated(shown["mastery"], "A student's mean response")
-    if "q3" in checks and len(checks["q3"].table):
-        figures["q3"] = _p_values(checks["q3"])
-    return {key: without_math(figure) for key, figure in figures.items()}
+    if "placebos" in checks and checks["placebos"].details:
+        figures["7"] = _placebos(checks["placebos"])
+    return figures
 
 
 def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str = _ARMS[1][1]) -> None:
@@ -154,16 +169,55 @@ def _main_curve(fit: LpsFit) -> tuple[str, Floats, Floats] | None:
     return name, typed[name].to_numpy()[rows], curves
 
 
-def _effect_curve(fit: LpsFit) -> Figure:
-    figure, (axes,) = new_panels(3.4)
-    curve = fit.effect_curve()
-    eta = curve["eta"].to_numpy()
-    axes.fill_between(eta, curve["lower"], curve["upper"], color=TINT, label="95% band")
-    _posterior_curves(axes, eta, fit.effect_draws(eta))
-    axes.plot(eta, curve["mean"], color="black", linewidth=2, label="posterior mean")
-    axes.axhline(0, color=GREY, linewidth=1, linestyle="--")
-    axes.set(xlabel=_trait(fit), ylabel=f"Effect on {fit.study.settings.outcome}")
-    axes.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+def _panel_for_each_curve(fit: LpsFit) -> tuple[Figure, list[tuple[Axes, dict[str, str]]]]:
+    traits, arms = len(fit.traits), fit.trial.arms
+    figure, panels = new_panels(1 + 2.4 * arms, traits, arms)
+    for axes, curve in zip(panels, fit.curves, strict=True):
+        axes.axhline(0, color=GREY, linewidth=1, linestyle="--")
+        axes.set_title(", ".join(f"{kind} {name}" for kind, name in curve.items()), fontsize=10)
+    return figure, list(zip(panels, fit.curves, strict=True))
+
+
+def _effect_label(fit: OutcomeFit) -> str:
+    return f"Effect on {fit.study.settings.outcome}" + ", latent" * (fit.family != "normal")
+
+
+def _effect_curves(fit: LpsFit) -> Figure:
+    figure, panels = _panel_for_each_curve(fit)
+    for axes, which in panels:
+        curve = fit.effect_curve(arm=which.get("arm"), trait=which.get("trait"))
+        eta = curve["eta"].to_numpy()
+        axes.fill_between(eta, curve["lower"], curve["upper"], color=TINT, label="95% band")
+        _posterior_curves(axes, eta, fit.effect_draws(eta, **which))
+        axes.plot(eta, curve["mean"], color="black", linewidth=2, label="posterior mean")
+        axes.set(xlabel=_trait(fit), ylabel=_effect_label(fit))
+    legend = axes.get_legend_handles_labels()
+    figure.legend(*legend, loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def _moderation(fit: LpsFit) -> Figure:
+    figure, panels = _panel_for_each_curve(fit)
+    curves = fit.moderation_curve()
+    for axes, which in panels:
+        curve = curves[(curves[list(which)] == list(which.values())).all(axis=1)]
+        axes.fill_between(curve["moderation"], curve["lower"], curve["upper"], color=TINT)
+        axes.plot(curve["moderation"], curve["mean"], color="black", linewidth=2)
+        axes.axvline(0, color=GREY, linewidth=1)
+        axes.set(ylabel="b1")
+    figure.supxlabel("Direct moderation, in pooled SDs for one SD of predicted eta", fontsize=10)
+    return figure
+
+
+def _effects(fit: StrataFit) -> Figure:
+    table = fit.effects
+    figure, (axes,) = new_panels(1.2 + 0.4 * len(table))
+    rows = -np.arange(len(table))
+    axes.axvline(0, color=GREY, linewidth=1, linestyle="--")
+    axes.hlines(rows, table["lower"], table["upper"], INK, linewidth=2)
+    axes.plot(table["mean"], rows, "o", color=INK)
+    axes.set_yticks(rows, [x if isinstance(x, str) else ": ".join(x) for x in table.index])
+    axes.set(xlabel=_effect_label(fit), ylim=(rows[-1] - 0.7, 0.7))
     return figure
 
 

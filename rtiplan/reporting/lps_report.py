@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from typing import Any
 
 import pandas as pd
 
 from rtiplan.checks import Check
 from rtiplan.estimation.lps.checks.suite import check_lps
-from rtiplan.estimation.lps.results import LpsFit
+from rtiplan.estimation.lps.results import LpsFit, has_one_curve
+from rtiplan.estimation.lps.strata_fit import StrataFit
+from rtiplan.estimation.lps.trial_fit import OutcomeFit
 from rtiplan.estimation.privacy import SMALLEST_CELL, few
 from rtiplan.estimation.workers import Workers
 from rtiplan.files import csv_text, json_text
@@ -16,6 +19,7 @@ from rtiplan.reporting.pages import render_page
 from rtiplan.saving import fit_bytes
 
 FILES = ("report.html", "result.json", "eta.csv", "items.csv", "effect_curve.csv", "fit.npz")
+STRATA_FILES = ("report.html", "result.json", "membership.csv", "effects.csv", "fit.npz")
 _TITLES = {
     "std": "SD",
     "lower": "2.5%",
@@ -24,16 +28,20 @@ _TITLES = {
     "p_negative": "P(negative)",
     "std_diff": "standardised difference",
     "q3": "Q3",
+    "observed_std": "observed SD",
+    "observed_lower": "observed 2.5%",
+    "observed_upper": "observed 97.5%",
 }
 
 
 def lps_report(
-    fit: LpsFit, checks: Mapping[str, Check] | None = None, workers: Workers = None
+    fit: OutcomeFit, checks: Mapping[str, Check] | None = None, workers: Workers = None
 ) -> str:
     """Return a page that needs no other file. Without `checks`, it runs them all."""
     checks = check_lps(fit, workers=workers) if checks is None else checks
+    several = "lps/strata.html" if isinstance(fit, StrataFit) else "lps/curves.html"
     return render_page(
-        "lps.html",
+        "lps/curve.html" if has_one_curve(fit) else several,
         {"few": few, "titled": _titled},
         fit=fit,
         settings=fit.study.settings,
@@ -42,16 +50,23 @@ def lps_report(
     )
 
 
-def lps_files(fit: LpsFit, checks: Mapping[str, Check]) -> dict[str, str | bytes]:
-    """Return the contents of each of `FILES`."""
-    summary = fit.summary()
-    result = {
-        "settings": asdict(fit.study.settings) | {"measurement": fit.measurement},
-        "average_effect": fit.average_effect.to_dict(),
-        "slope_per_iqr": fit.slope_per_iqr.to_dict(),
-        "variance_explained": fit.variance_explained,
-        "outcome_std": fit.outcome_std,
-        "parameters": summary.to_dict("index"),
+def lps_files(fit: LpsFit | StrataFit, checks: Mapping[str, Check]) -> dict[str, str | bytes]:
+    """Return the contents of each of `FILES`, or of `STRATA_FILES`."""
+    result: dict[str, Any] = {"settings": asdict(fit.study.settings) | {"family": fit.family}}
+    if isinstance(fit, LpsFit):
+        names, tables = FILES, [fit.eta, fit.items.reset_index(), fit.effect_curve()]
+        result["settings"]["measurement"] = fit.measurement
+        own = {name: getattr(fit, name) for name in ("slope_per_iqr", "variance_explained")}
+        own["outcome_std"] = fit.outcome_std
+        own |= {"moderation_curve": fit.moderation_curve()} if len(fit.trial.x) else {}
+    else:
+        names, tables = STRATA_FILES, [fit.membership, fit.effects.reset_index()]  # type: ignore[assignment]
+        own = {"effects": fit.effects, "items": fit.items}
+    own = {"average_effect": fit.average_effect, **own, "moderators": fit.moderators}
+    own |= {"attrition_bounds": fit.attrition_bounds} if fit.counts["without_outcome"] else {}
+    result |= {name: _plain(value) for name, value in own.items()}
+    result |= {
+        "parameters": fit.summary().to_dict("index"),
         "convergence": fit.diagnosis._asdict(),
         "counts": fit.counts,
         "set_aside": fit.set_aside.to_dict("index"),
@@ -62,14 +77,19 @@ def lps_files(fit: LpsFit, checks: Mapping[str, Check]) -> dict[str, str | bytes
             for key, check in checks.items()
         },
     }
-    tables = fit.eta, fit.items.reset_index(), fit.effect_curve()
     contents = [lps_report(fit, checks), json_text(result), *map(csv_text, tables), fit_bytes(fit)]
-    return dict(zip(FILES, contents, strict=True))  # type: ignore[arg-type]
+    return dict(zip(names, contents, strict=True))  # type: ignore[arg-type]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        return value.reset_index(drop=value.index.names == [None])
+    return value.to_dict() if isinstance(value, pd.Series) else value
 
 
 def _titled(table: pd.DataFrame) -> pd.DataFrame:
     """Return a table for reading: its index a column, titles in words, and counts as counts."""
-    table = table.reset_index(drop=table.index.name is None)
+    table = _plain(table)
     table = table.loc[:, (table != "").any()]
     for name in table.columns.intersection(["students", "responses"]):
         if table[name].isna().any() or table[name].between(1, SMALLEST_CELL - 1).any():

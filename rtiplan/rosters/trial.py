@@ -48,6 +48,11 @@ class TrialEffect:
     def __post_init__(self) -> None:
         if not hasattr(self.predictor, "predict"):
             raise WrongTypeError.of(self.fit, "the result of fit_lps, or its predictor")
+        if self.predictor.family in ("binary", "ordinal"):
+            raise RtiplanError(
+                f"The trial's outcome was fitted as {self.predictor.family}, so its effect is not "
+                "in points. Fit the score behind it, or pass family='normal' to fit_lps."
+            )
         if not (
             amount(self.years, "The trial's years") and amount(self.points, "The trial's points")
         ):

@@ -10,15 +10,21 @@ import pandas as pd
 from rtiplan.checks import Check
 from rtiplan.estimation.arrays import Bools, group_means
 from rtiplan.estimation.errors import RtiplanError
-from rtiplan.estimation.lps.checks.refits import FitSummary, analysed_study, summarise_refit
+from rtiplan.estimation.lps.checks.refits import (
+    ONE_CURVE,
+    FitSummary,
+    analysed_study,
+    summarise_refit,
+)
 from rtiplan.estimation.lps.items import MEASUREMENTS
-from rtiplan.estimation.lps.results import LpsFit, check_lps_fit
+from rtiplan.estimation.lps.results import LpsFit, has_one_curve
 from rtiplan.estimation.lps.study import LpsStudy
 from rtiplan.estimation.workers import Workers, run_tasks
 
 Subsets: TypeAlias = Mapping[str, str | Callable[[pd.DataFrame], object]]
 """For each label, a column of the responses that must be above zero, or a function of them."""
 
+_NAME = "Other models and subsets"
 _SHARE = MEASUREMENTS["share"].title
 _COLUMNS = ["students", "responses", "mean", "std", "lower", "upper", "p_negative"]
 
@@ -31,7 +37,8 @@ def check_alternatives(
     The subsets are every section and block, the easier and the harder half of the sections, and
     `subsets`. The observed share is shown for comparison, and does not enter the verdict.
     """
-    check_lps_fit(fit)
+    if not has_one_curve(fit):
+        return Check.skipped(_NAME, ONE_CURVE)
     studies = _variants(fit, subsets or {})
     refits = run_tasks(summarise_refit, studies.values(), workers, "Alternatives")
     main = FitSummary.of(fit)
@@ -61,7 +68,7 @@ def check_alternatives(
         summary += f" These could not be fitted: {'; '.join(failed)}."
     details = {"share": main if fit.measurement == "share" else results[_SHARE]}
     passed = len(judged) and moved.empty
-    return Check.of("Other models and subsets", passed, table.reset_index(), summary, details)
+    return Check.of(_NAME, passed, table.reset_index(), summary, details)
 
 
 def subset_rows(responses: pd.DataFrame, subsets: Subsets) -> dict[str, Bools]:

@@ -8,7 +8,7 @@ import pandas as pd
 from rtiplan.checks import Check
 from rtiplan.estimation.arrays import Floats, Ints, centred
 from rtiplan.estimation.errors import RtiplanError
-from rtiplan.estimation.lps.checks.refits import mastery_study
+from rtiplan.estimation.lps.checks.refits import ONE_CURVE, mastery_study
 from rtiplan.estimation.lps.fit import fit_study
 from rtiplan.estimation.lps.identification import NO_RESPONSE_MODEL
 from rtiplan.estimation.lps.results import MeasurementFit, check_measurement_fit
@@ -26,6 +26,8 @@ def check_order(fit: MeasurementFit) -> Check:
     check_measurement_fit(fit)
     if fit.measurement == "share":
         return Check.skipped(_NAME, NO_RESPONSE_MODEL)
+    if len(fit.traits) > 1 or fit.trial.arms > 1:
+        return Check.skipped(_NAME, ONE_CURVE)
     trial, rows, sentences = fit.trial, {}, []
     if np.ptp(trial.log.worked):
         study = mastery_study(fit, trial.logged)

@@ -8,9 +8,14 @@ import pandas as pd
 from rtiplan.checks import Check
 from rtiplan.estimation.arrays import Floats
 from rtiplan.estimation.errors import RtiplanError
-from rtiplan.estimation.lps.checks.refits import analysed_study, mastery_study, summarise_refit
+from rtiplan.estimation.lps.checks.refits import (
+    ONE_CURVE,
+    analysed_study,
+    mastery_study,
+    summarise_refit,
+)
 from rtiplan.estimation.lps.fit import fit_study
-from rtiplan.estimation.lps.results import LpsFit, check_lps_fit
+from rtiplan.estimation.lps.results import LpsFit, has_one_curve
 from rtiplan.estimation.lps.study import LpsStudy
 from rtiplan.estimation.workers import Workers, run_tasks
 
@@ -24,14 +29,15 @@ def check_placebos(fit: LpsFit, workers: Workers = None) -> Check:
     The effects are none, random, linear in eta and quadratic in it. The refit is always linear,
     so its target in the last is the best straight line.
     """
-    check_lps_fit(fit)
+    if not has_one_curve(fit):
+        return Check.skipped(_NAME, ONE_CURVE)
     trial, rng = fit.trial, np.random.default_rng(fit.study.settings.seed)
     try:
         eta = fit_study(mastery_study(fit, trial.treated)).eta["eta"].to_numpy()
     except RtiplanError as error:
         return Check.skipped(_NAME, f"Eta could not be estimated from the treated alone. {error}")
     eta = eta - eta.mean()
-    size, average = _SIZE * trial.y_std, _AVERAGE * trial.y_std
+    size, average = _SIZE * fit.outcome_std, _AVERAGE * fit.outcome_std
     curves: dict[str, list[float]] = {
         "none": [0, 0, 0],
         "random": [0, 0, average],
@@ -41,7 +47,8 @@ def check_placebos(fit: LpsFit, workers: Workers = None) -> Check:
     effects = {name: np.polyval(curve, eta) for name, curve in curves.items()}
     slopes = {name: np.polyfit(eta, effect, 1)[0].round(12) + 0 for name, effect in effects.items()}
     effects["random"] = effects["random"] + rng.normal(0, size, len(eta))
-    studies = [_placebo(fit, effect) for effect in effects.values()]
+    latent = fit.latent_outcomes(-1, rng)
+    studies = [_placebo(fit, latent, effect) for effect in effects.values()]
     results = dict(
         zip(curves, run_tasks(summarise_refit, studies, workers, "Placebos"), strict=True)
     )
@@ -64,12 +71,14 @@ def check_placebos(fit: LpsFit, workers: Workers = None) -> Check:
     return Check.of(_NAME, missed.empty, table, summary, details)
 
 
-def _placebo(fit: LpsFit, effect: Floats) -> LpsStudy:
+def _placebo(fit: LpsFit, latent: Floats, effect: Floats) -> LpsStudy:
     """Groups that were assigned whole are copied too. In the others, the copies join them."""
     trial = fit.trial
-    study = analysed_study(fit, trial.treated, effect="linear")
+    study = analysed_study(fit, trial.treated, effect="linear", moderators=())
     settings, treated, controls = study.settings, study.students.copy(), study.students.copy()
-    treated[settings.outcome] += effect
+    planted = pd.Series(latent, trial.ids).loc[treated.index].to_numpy() + effect / trial.y_std
+    recorded = trial.outcome.family.record(planted, fit.outcome_spread(-1)[1])
+    treated[settings.outcome] = np.where(treated[settings.outcome].isna(), np.nan, recorded)
     controls[settings.treatment] = 0.0
     for name, group in trial.groups.items():
         if name != settings.block:

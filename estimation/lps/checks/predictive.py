@@ -12,37 +12,40 @@ from rtiplan.estimation.arrays import Floats, centred, evenly_spaced, group_mean
 from rtiplan.estimation.lps.identification import NO_RESPONSE_MODEL
 from rtiplan.estimation.lps.log import ResponseLog
 from rtiplan.estimation.lps.results import (
-    LpsFit,
     MeasurementFit,
-    check_lps_fit,
     check_measurement_fit,
+    check_outcome_fit,
 )
+from rtiplan.estimation.lps.trial_fit import OutcomeFit
 from rtiplan.estimation.threads import one_blas_thread
 
 _DRAWS, _SHOWN, _TAIL = 200, 30, 0.005
 _Q3_ITEMS, _Q3_STUDENTS, _Q3_TAIL, _Q3_MOST_EXTREME = 200, 20, 0.025, 0.1
 
 
-def check_outcomes(fit: LpsFit) -> Check:
-    """Compare each arm's outcomes with outcomes drawn from the fit."""
-    check_lps_fit(fit)
+def check_outcomes(fit: OutcomeFit) -> Check:
+    """Compare each arm's recorded outcomes with outcomes drawn from the fit."""
+    check_outcome_fit(fit)
     trial, rng = fit.trial, np.random.default_rng(fit.study.settings.seed)
-    arm = trial.z.astype(np.int64)
-    observed = trial.y_mean + trial.y_std * trial.y
+    family, known = trial.outcome.family, ~np.isnan(trial.outcome.recorded)
+    arm, observed = trial.arm[known], trial.outcome.recorded[known]
 
     def statistics(y: Floats, fitted: Floats) -> dict[str, float]:
         values: dict[str, float] = {}
-        for index, name in enumerate(("control", "treated")):
+        for index, name in enumerate(trial.settings.arms):
             theirs, mean = y[arm == index], fitted[arm == index]
-            bend = np.corrcoef(theirs - mean, (mean - mean.mean()) ** 2)[0, 1]
+            moments = np.cov(theirs - mean, (mean - mean.mean()) ** 2)
+            bend = moments[0, 1] / np.sqrt(moments[0, 0] * moments[1, 1] + 1e-300)
             shape = _shape(theirs) | {"curvature of the residuals": bend}
             values |= {f"{name}: {title}": value for title, value in shape.items()}
         return values
 
     pairs, shown = [], deque[Floats](maxlen=_SHOWN)
-    for mean, sigma in zip(fit.latents.fitted, fit.at_snapshots("sigma_y"), strict=True):
-        fitted = trial.y_mean + trial.y_std * mean.astype(float)
-        replicated = fitted + sigma[arm] * rng.standard_normal(trial.size)
+    for draw, means in enumerate(fit.latents.fitted):
+        stds, edges = fit.outcome_spread(draw)
+        mean, std = means[known].astype(float), stds[known]
+        fitted = family.expected(mean, std, edges)
+        replicated = family.record(rng.normal(mean, std), edges)
         pairs.append((statistics(observed, fitted), statistics(replicated, fitted)))
         shown.append(replicated)
     return _compared("Outcomes", "the outcomes", pairs, observed, shown)
@@ -115,7 +118,7 @@ def _replicates(fit: MeasurementFit) -> Iterator[tuple[Floats, Floats]]:
     """Yield the responses' means, and new responses, at each of some draws."""
     log, latents, rng = fit.trial.log, fit.latents, np.random.default_rng(fit.study.settings.seed)
     for index in evenly_spaced(len(latents.eta), _DRAWS):
-        given = latents.eta[index].astype(float)[log.student], log.item, latents.items[index]
+        given = fit.abilities(index), log.item, latents.items[index]
         yield log.model.expected(*given), log.model.simulate(*given, rng)
 
 

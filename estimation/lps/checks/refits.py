@@ -12,6 +12,7 @@ from rtiplan.estimation.lps.fit import fit_study
 from rtiplan.estimation.lps.results import LpsFit, MeasurementFit
 from rtiplan.estimation.lps.study import LpsStudy
 
+ONE_CURVE = "This check takes a fit with one trait and one treated arm."
 _LINES = 100
 
 
@@ -37,13 +38,14 @@ class FitSummary:
         trial, lines = fit.trial, np.column_stack([fit.flat("b0"), fit.flat("b1")])
         eta = fit.latents.eta[-1].astype(float)
         b0, b1, b2 = (
-            fit.at_snapshots(name)[-1] / trial.y_std if name in fit.draws else 0.0
+            fit.at_snapshots(name)[-1] / fit.outcome_std if name in fit.draws else 0.0
             for name in ("b0", "b1", "b2")
         )
         effect = np.polyval([b2, b1, b0 - b2 * eta.var()], eta)
         if fit.measurement == "share":
             eta += trial.log.share[0] - eta[0]
-        control = np.append(0, np.polyfit(eta, trial.y - trial.z * effect, 1))
+        y = fit.latent_outcomes(-1, np.random.default_rng(0)) * trial.y_std / fit.outcome_std
+        control = np.append(0, np.polyfit(eta, y - trial.z * effect, 1))
         arms = [control, control + np.polyfit(eta, effect, 2)]
         low, high = np.quantile(lines[:, 1], [0.025, 0.975])
         return cls(
@@ -55,7 +57,7 @@ class FitSummary:
             mean_line=lines.mean(axis=0),
             eta=eta,
             treated=trial.z,
-            outcome=trial.y,
+            outcome=y,
             arm_lines=np.array(arms),
         )
 
@@ -74,6 +76,7 @@ def analysed_study(fit: MeasurementFit, students: int | None = None, **changes: 
     ids = trial.ids[:students].sort_values()
     responses = study.responses[study.responses["student"].isin(trial.ids[: trial.logged])]
     same = {"measurement": fit.measurement, "engine": "native", "max_unlogged": None}
+    same |= {"family": fit.family} if isinstance(fit, LpsFit) else {}
     return replace(
         study,
         settings=replace(study.settings, **same | changes),  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from browser import measure
 from click.testing import CliRunner
+from lps_trials import short_chains
 from scipy.special import expit
 
 import rtiplan as rp
@@ -30,10 +31,7 @@ def written(trial, tmp_path_factory):
     options = "--covariates pretest,sex --groups school --block block --subset hints --workers 1"
     files = [str(folder / name) for name in ("students.csv", "responses.csv")]
     arguments = ["lps", *files, *options.split(), "--outcome", MARKUP, "--out", str(folder)]
-    with pytest.MonkeyPatch.context() as patch:  # fourteen fits, so shorter ones
-        patch.setattr("rtiplan.estimation.lps.native._FIRST_DRAWS", 150)
-        patch.setattr("rtiplan.estimation.convergence.MAX_RHAT", 1.1)
-        patch.setattr("rtiplan.estimation.convergence.MIN_ESS", 40)
+    with short_chains(100, 40):  # there are fourteen fits
         result = CliRunner().invoke(main, arguments, catch_exceptions=False)
     assert result.exit_code == 0 and "Average effect" in result.output
     return folder
@@ -42,6 +40,7 @@ def written(trial, tmp_path_factory):
 def test_every_check_passes_on_data_from_the_model(written):
     result = json.loads((written / "result.json").read_text())
     checks = result["checks"]
+    assert checks.pop("moderation")["status"] == "skip"  # only the pretest predicts eta
     assert [check["status"] for check in checks.values()] == ["pass"] * 8
     variants = [row["variant"] for row in checks["alternatives"]["table"]]
     assert {"2PL", "3PL", "observed share", "hints above 0"} < set(variants)
@@ -59,10 +58,11 @@ def test_the_report_shows_the_papers_figures_and_keeps_text_as_text(written, tmp
         assert "The effect falls as eta rises" in page["text"]
         assert all(f"Figure {number}." in page["text"] for number in range(1, 8))
         assert MARKUP in page["text"] and "b" not in page["tags"]
-        assert len(page["images"]) == 10 and all(image["width"] for image in page["images"])
+        assert len(page["images"]) == 11 and all(image["width"] for image in page["images"])
         assert page["overflow"] == page["deadLinks"] == 0
 
 
+@short_chains(150, 40)
 def test_the_checks_notice_skewed_outcomes_a_second_trait_and_drift():
     trial = rp.simulate_mastery_trial(6, 30, 30, seed=10)
     rng, students, responses = np.random.default_rng(0), trial.students, trial.responses
@@ -87,6 +87,7 @@ def test_the_checks_notice_skewed_outcomes_a_second_trait_and_drift():
     assert unrun.status == "skip" and "refits=False" in unrun.summary
 
 
+@short_chains(150, 40)
 def test_covariates_that_do_not_predict_eta_get_no_headline(trial):
     students = trial.students.assign(noise=np.random.default_rng(0).normal(size=420))
     fit = rp.fit_lps(students, trial.responses, covariates=["noise"], priors={"b1": (0, 0.2)})
@@ -102,7 +103,9 @@ def test_covariates_that_do_not_predict_eta_get_no_headline(trial):
         ("--items pre* --keep-blocks", "needs --block"),
         ("--items q*", "no column 'q*'"),
         ("--items pre* --prior b1=0,x", "not a valid float"),
-        ("--items pre* --treatment block", "'block' is not binary"),
+        ("--items pre* --treatment teacher", "'teacher' is not binary"),
+        ("--items pre* --no-exclusion", "needs --take-up"),
+        ("--take-up sex --classes 2", "--classes does not go with --take-up"),
     ],
 )
 def test_the_command_refuses_without_a_traceback(trial, tmp_path, options, message):

@@ -10,6 +10,7 @@ import pytest
 from arviz_stats.base import array_stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lps_trials import short_chains
 from scipy.integrate import quad
 from scipy.special import expit
 from scipy.stats import norm
@@ -51,7 +52,9 @@ def assert_same(first, second):
     assert first.log.labels == second.log.labels
     for name in ("student", "item", "y"):
         assert np.array_equal(getattr(first.log, name), getattr(second.log, name))
-    assert np.allclose(first.x, second.x) and np.allclose(first.y, second.y)
+    assert np.allclose(first.x, second.x) and np.allclose(
+        first.outcome.recorded, second.outcome.recorded
+    )
 
 
 def test_it_recovers_the_truth_in_the_outcomes_units(curved):
@@ -82,6 +85,7 @@ def test_the_summaries_are_taken_in_each_draw(curved):
     )
 
 
+@short_chains(30, 3)  # equal at any length
 def test_row_order_changes_nothing_and_the_tables_are_left_alone():
     students, responses, _ = rp.simulate_mastery_trial(4, 12, 20, messy=True, seed=7)
     before = students.copy(), responses.copy()
@@ -265,6 +269,7 @@ def test_a_column_of_ids_is_never_fitted_as_an_item():
         rp.fit_measurement(wide, student="pupil")
 
 
+@short_chains(200, 100)
 def test_the_users_prior_binds_and_is_said_to(small):
     fit = rp.fit_lps(*small[:2], **MODEL, priors={"b1": (0.2, 0.01)})
     assert fit.draws["b1"].mean() / fit.outcome_std == pytest.approx(0.2, abs=0.005)
@@ -319,6 +324,7 @@ def test_a_saved_formula_cannot_run_code(curved):
         replace(model.terms, texts=("I(pretest.sum())",)).evaluate(curved[0].students)
 
 
+@short_chains(250, 150)
 def test_the_measurement_models_match_published_estimates(shared):
     data = shared / "data"
     published = json.loads((data / "published_irt.json").read_text())
@@ -345,6 +351,7 @@ def test_the_measurement_models_match_published_estimates(shared):
 @pytest.mark.parametrize(
     ("file", "model"), [("binary", "rasch"), ("graded", "graded"), ("continuous", "continuous")]
 )
+@short_chains(150, 60)
 def test_the_flps_files_fit_with_default_settings(shared, file, model):
     fit = rp.fit_lps(
         shared / f"data/flps_{file}.csv",

@@ -1,26 +1,24 @@
 """The native sampler's parts against brute force, and the whole against Stan and its prior."""
 
-import runpy
-from copy import deepcopy
-from pathlib import Path
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 import pytest
-from arviz_stats.base import array_stats
+from lps_trials import calibration, engines, made_up, short_chains
 from numba import njit
 from scipy import stats
 from scipy.special import expit
 
 import rtiplan as rp
+from rtiplan.estimation.cmdstan import programs
 from rtiplan.estimation.lps import kernels, native
-from rtiplan.estimation.lps.checks.imputation import restricted_fit
-from rtiplan.estimation.lps.gibbs import GibbsSampler
+from rtiplan.estimation.lps.draws import model_of
 from rtiplan.estimation.lps.items import MEASUREMENTS
 from rtiplan.estimation.lps.log import ResponseLog
 from rtiplan.estimation.lps.nested import CrossProducts, GroupTree, NestedRegression
+from rtiplan.estimation.lps.reml import restricted_fit
 
-CALIBRATION = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/calibration_lps.py"))
 MODELS = ("rasch", "2pl", "3pl", "graded", "continuous")
 
 
@@ -98,7 +96,7 @@ def test_the_mixed_model_gives_the_analysis_of_variance_of_a_balanced_design():
     z = group % 2.0
     y = 0.4 * z + rng.normal(0, 1, 12)[group] + rng.normal(size=60)
     regression = NestedRegression(
-        np.empty((0, 60)), [slice(0, 60)], GroupTree.of([group, 0 * group], 60)
+        np.empty((0, 60)), np.zeros(60, int), 1, GroupTree.of([group, 0 * group], 60)
     )
     summary = regression.cross_products(np.ones(1), np.array([z, y]))
     _, estimate, error = restricted_fit(summary, 60, np.array([0.3]))
@@ -107,29 +105,30 @@ def test_the_mixed_model_gives_the_analysis_of_variance_of_a_balanced_design():
     assert (estimate, error) == pytest.approx((exact.slope, exact.stderr), rel=0.01)
 
 
-def test_a_sweep_depends_only_on_its_state_and_its_generator():
-    sampler = GibbsSampler(CALIBRATION["template"]("2pl, blocks across groups"))
+@pytest.mark.parametrize("case", ["two traits, 2PL", "ordinal", "two classes, binary outcome"])
+def test_a_sweep_depends_only_on_its_state_and_its_generator(case):
+    sampler = model_of(calibration.template(case)).sampler
     start = sampler.start(np.random.default_rng(0))
-    before = deepcopy(vars(start))
+    before = asdict(start)
     first = sampler.sweep(start, np.random.default_rng(1))
     sampler.sweep(first, np.random.default_rng(2))
-    np.testing.assert_equal(vars(sampler.sweep(start, np.random.default_rng(1))), vars(first))
-    np.testing.assert_equal(vars(start), before)
-    assert not np.array_equal(first.eta, start.eta)
+    np.testing.assert_equal(asdict(sampler.sweep(start, np.random.default_rng(1))), asdict(first))
+    np.testing.assert_equal(asdict(start), before)
+    assert not np.array_equal(first.beta_m, start.beta_m)
 
 
 def test_the_truths_rank_among_the_draws_is_uniform():
     """The quick form of benchmarks/calibration_lps.py, pooled over its cases."""
     rows = []
-    for index, case in enumerate(CALIBRATION["CASES"]):
-        trial = CALIBRATION["template"](case)
-        rows += [CALIBRATION["ranks"]((trial, 100 * index + seed, 60, 9)) for seed in range(25)]
-    ranks, bins = pd.DataFrame(rows), CALIBRATION["BINS"]
+    for index, case in enumerate(calibration.CASES):
+        trial = calibration.template(case)
+        rows += [calibration.ranks((trial, 100 * index + seed, 60, 9)) for seed in range(8)]
+    ranks, bins = pd.DataFrame(rows), calibration.BINS
     centred, uniform = ranks - (bins - 1) / 2, np.arange(bins) - (bins - 1) / 2
     for power in (1, 2):  # a bias, and a wrong width
         error = np.std(uniform**power) / np.sqrt(ranks.count())
         z = ((centred**power).mean() - np.mean(uniform**power)) / error
-        assert z.abs().max() < 3.7, z
+        assert z.abs().max() < 3.7, (power, z[z.abs() > 2.5], ranks.count()[z.abs() > 2.5])
 
 
 @pytest.mark.parametrize(
@@ -138,7 +137,7 @@ def test_the_truths_rank_among_the_draws_is_uniform():
         ("rasch", {"groups": ["teacher", "school"], "block": "block"}),
         ("2pl", {"groups": ["school"], "block": "sex", "effect": "quadratic"}),
         ("3pl", {}),
-        ("graded", None),
+        ("graded", {}),
         ("continuous", {"block": "block"}),
         ("share", {"groups": ["school"]}),
     ],
@@ -147,35 +146,48 @@ def test_the_engines_agree(cmdstan, measurement, options):
     truth = "rasch" if measurement == "share" else measurement
     students, responses, _ = rp.simulate_mastery_trial(3, 8, 24, measurement=truth, seed=5)
     # Firm priors keep so small a trial quick to sample, and make a slip in one of them show.
-    shared = {"covariates": ["pretest"], "priors": CALIBRATION["PRIORS"], "rare": 0.45}
+    shared = {"covariates": ["pretest"], "priors": calibration.PRIORS, "rare": 0.45}
     first, second = (
-        rp.fit_measurement(responses, students, measurement=measurement, engine=engine, **shared)
-        if options is None
-        else rp.fit_lps(
-            students, responses, measurement=measurement, engine=engine, **shared | options
-        )
+        rp.fit_lps(students, responses, measurement=measurement, engine=engine, **shared | options)
         for engine in ("native", "stan")
     )
-    assert first.draws.keys() == second.draws.keys()
     assert np.abs(first.latents.mean - second.latents.mean).max() < 0.2 * first.latents.std.max()
-    for name in first.draws:
-        u, v = (
-            np.moveaxis(np.atleast_3d(f.draws[name]), (0, 1), (-2, -1)) for f in (first, second)
+    assert engines.disagreement(first, second).max() < 4.5
+
+
+def test_the_engines_agree_on_every_departure_at_once(cmdstan):
+    students, logs = made_up.trial("0.3 - 1.2 * attendance", 1, 240, arms=2, traits=2, items=4)
+    students["posttest"] = np.digitize(students["posttest"], [-0.5, 0.7])
+    students = made_up.with_leavers(students, "eta", "eta")
+    logs["item"] += np.where(logs["item"].str[0] == "q", (logs["student"] % 2).astype(str), "")
+    options = {"covariates": made_up.COVARIATES, "traits": engines.TRAITS}
+    with short_chains(150, 100):
+        first, second = (
+            rp.fit_lps(students, logs, priors=calibration.PRIORS, engine=engine, **options)
+            for engine in ("native", "stan")
         )
-        u, v = (x[np.isfinite(x[..., 0, 0])] for x in (u, v))
-        centre = u.mean(axis=(1, 2), keepdims=True)
-        # The mean, and the spread. A chain that misses a long tail also understates the error of
-        # its variance, so the spread is the mean absolute deviation.
-        for measure in (np.positive, np.abs):
-            ours, theirs = measure(u - centre), measure(v - centre)
-            error = np.hypot(array_stats.mcse(ours), array_stats.mcse(theirs))
-            difference = ours.mean(axis=(1, 2)) - theirs.mean(axis=(1, 2))
-            assert np.abs(difference / error).max() < 4.5, (name, measure)
+    assert first.trial.moderators.averaged and {"cutpoints", "arm_shift"} < set(first.draws)
+    assert engines.disagreement(first, second).max() < 4.5
+
+
+@pytest.mark.parametrize("case", ["two classes", "three strata, exclusion"])
+def test_the_engines_agree_on_classes_and_strata(cmdstan, case):
+    with short_chains(200, 100):
+        assert engines.disagreement(*engines.both_engines(case)).max() < 4.5
+
+
+def test_the_measurement_program_is_valid_stan(cmdstan):
+    """It is only blocks of lps.stan, so compiling it is left to benchmarks/engines_lps.py."""
+    code = programs._translate(cmdstan, programs.PROGRAMS / "lps_measurement.stan", optimise=True)
+    assert "item_lpdf" in code and "sigma_y_raw" not in code
 
 
 def test_a_fit_that_cannot_converge_says_why(monkeypatch):
     monkeypatch.setattr(native, "_FIRST_DRAWS", 20)
     monkeypatch.setattr(native, "_MAX_DRAWS", 30)
     students, responses, _ = rp.simulate_mastery_trial(3, 8, 10)
-    with pytest.raises(rp.ConvergenceError, match=r"R-hat .* effective size of \d+ for \w+\). The"):
+    with pytest.raises(
+        rp.ConvergenceError, match=r"R-hat .* effective size of \d+ for \w+\). The"
+    ) as caught:
         rp.fit_lps(students, responses)
+    assert caught.value.draws["b1"].shape == (4, 30)

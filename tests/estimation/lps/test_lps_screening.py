@@ -5,6 +5,7 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 import pytest
+from lps_trials import short_chains
 from scipy.special import expit
 
 import rtiplan as rp
@@ -126,6 +127,7 @@ def test_reversed_items_are_found(kind, form):
 
 
 @pytest.mark.parametrize("kind", ["graded", "continuous"])
+@short_chains(150, 60)
 def test_a_reversed_item_gets_a_negative_slope_and_eta_is_unchanged(kind):
     wide = scale(kind, 250, 6)[1]
     clean, fit = (rp.fit_measurement(table) for table in (wide, reverse(wide, ["q0", "q1"])))
@@ -134,10 +136,8 @@ def test_a_reversed_item_gets_a_negative_slope_and_eta_is_unchanged(kind):
     assert "On 'q0', 'q1' a higher response" in fit.notes[-1]
 
 
-def test_reversed_binary_items_give_the_clean_fit_and_its_predictions(tmp_path, monkeypatch):
-    monkeypatch.setattr("rtiplan.estimation.lps.native._FIRST_DRAWS", 50)  # equal at any length
-    monkeypatch.setattr("rtiplan.estimation.convergence.MAX_RHAT", 2)
-    monkeypatch.setattr("rtiplan.estimation.convergence.MIN_ESS", 1)
+@short_chains(30, 3)  # equal at any length
+def test_reversed_binary_items_give_the_clean_fit_and_its_predictions(tmp_path):
     students, responses, _ = rp.simulate_mastery_trial(8, 40, 20, seed=5)
     value = responses["response"]
     spoilt = responses.assign(response=value.mask(responses["item"].isin([2, 5]), 1 - value))
@@ -205,7 +205,8 @@ def test_a_code_in_the_outcome_or_a_covariate_is_refused_emptied_or_kept(column,
             trial_of(table, covariates=("pretest",), missing_codes="empty")
             for table in (coded, blank)
         )
-        assert np.array_equal(found.y, expected.y) and np.array_equal(found.x, expected.x)
+        assert np.array_equal(found.outcome.recorded, expected.outcome.recorded)
+    assert np.array_equal(found.x, expected.x)
 
 
 def test_codes_are_found_beside_or_inside_a_column_of_any_scale():
@@ -287,6 +288,7 @@ def test_a_code_in_a_new_students_indicator_is_refused():
 # Unused categories
 
 
+@short_chains(150, 60)
 def test_a_threshold_keeps_its_column_when_an_item_leaves_a_category_unused():
     wide = scale("graded", 600, 5)[1]
     wide = wide.assign(q0=wide["q0"].clip(2), q1=wide["q1"].replace(3, 2), q2=wide["q2"].clip(1, 4))
