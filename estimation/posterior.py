@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -42,9 +43,10 @@ class Posterior:
         for name in self.draws:
             if name not in self.dims:
                 columns[name] = self.flat(name)
-            elif (dimension := self.dims[name][0]) not in self._unlisted:
-                labels = [f"{name}[{label}]" for label in self.coords[dimension]]
-                columns |= dict(zip(labels, self.flat(name).T, strict=True))
+            elif self.dims[name][0] not in self._unlisted:
+                cells = product(*(map(str, self.coords[each]) for each in self.dims[name]))
+                labels, draws = [f"{name}[{', '.join(cell)}]" for cell in cells], self.flat(name)
+                columns |= dict(zip(labels, draws.reshape(len(draws), -1).T, strict=True))
         table = summarise(np.column_stack(list(columns.values())), level)
         return pd.DataFrame(table, pd.Index(list(columns), name="parameter"))
 

@@ -83,13 +83,16 @@ from .estimation.lps.checks.predictive import check_outcomes as check_outcomes
 from .estimation.lps.checks.predictive import check_q3 as check_q3
 from .estimation.lps.checks.suite import check_identification as check_identification
 from .estimation.lps.checks.suite import check_lps as check_lps
+from .estimation.lps.checks.suite import check_moderation as check_moderation
 from .estimation.lps.fit import fit_lps as fit_lps
 from .estimation.lps.fit import fit_measurement as fit_measurement
+from .estimation.lps.fit import fit_strata as fit_strata
 from .estimation.lps.predictor import EffectPredictor as EffectPredictor
 from .estimation.lps.priors import LpsPriors as LpsPriors
 from .estimation.lps.results import LpsFit as LpsFit
 from .estimation.lps.results import MeasurementFit as MeasurementFit
 from .estimation.lps.simulation import simulate_mastery_trial as simulate_mastery_trial
+from .estimation.lps.strata_fit import StrataFit as StrataFit
 from .estimation.reading.reader import read_records as read_records
 from .estimation.records import Records as Records
 from .pooling import PooledEffect as PooledEffect

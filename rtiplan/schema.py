@@ -64,9 +64,11 @@ FITS = {
     "GrowthFit": Kind(".almond.result:GrowthFit", f"{_POSTERIOR} windows cuts notes seated_ranges"),
     "LpsFit": Kind(".lps.results:LpsFit", _TRIAL_FIT),
     "MeasurementFit": Kind(".lps.results:MeasurementFit", _TRIAL_FIT),
+    "StrataFit": Kind(".lps.strata_fit:StrataFit", _TRIAL_FIT),
     "EffectPredictor": Kind(
         ".lps.predictor:EffectPredictor",
-        "b0 b1 b2 outcome_std eta_std measurement items parameters key=coding covariate_model",
+        "b0 b1 b2 outcome_std eta_std measurement items parameters key=coding covariate_model "
+        "gamma family",
     ),
 }
 SAVED = (*FITS, "Scenario")
@@ -107,7 +109,7 @@ KINDS = FITS | {
     "Check": Kind("rtiplan.checks:Check", "name status table=_table summary details"),
     "Levels": Kind(".effect.result:Levels", "cut seated tier3 points"),
     "Diagnosis": Kind(".convergence:Diagnosis", "rhat ess slowest"),
-    "Latents": Kind(".lps.draws:LatentDraws", "mean std position eta fitted items"),
+    "Latents": Kind(".lps.draws:LatentDraws", "mean std position eta fitted items states"),
     "Study": Kind(
         ".lps.study:LpsStudy",
         "settings students responses imputed imputation_error notes reversed_items",
@@ -115,12 +117,13 @@ KINDS = FITS | {
     "Settings": Kind(
         ".lps.study:LpsSettings",
         "outcome treatment covariates groups block measurement effect priors rare max_unlogged "
-        "missing_codes engine seed",
+        "missing_codes engine seed moderators family missing_outcomes separate_unlinked control "
+        "arms traits classes take_up exclusion",
     ),
     "LpsPriors": Kind(
         ".lps.priors:LpsPriors",
         "a b0 b1 b2 beta_m beta_y block sigma_m sigma_y sd_m sd_y offset intercept slope guess "
-        "noise",
+        "noise gamma cutpoints",
     ),
     "CovariateModel": Kind(
         ".lps.predictor:CovariateModel", "terms typical mean covariance with_eta ranges"

@@ -40,7 +40,9 @@ def thinned(fit):
     if latents := getattr(fit, "latents", None):
         kept = latents.position[:, 1] < KEPT_DRAWS
         joint = ("position", "eta", "fitted", "items")
-        changes["latents"] = replace(latents, **{n: getattr(latents, n)[kept] for n in joint})
+        parts = {name: getattr(latents, name)[kept] for name in joint}
+        parts["states"] = {name: values[kept] for name, values in latents.states.items()}
+        changes["latents"] = replace(latents, **parts)
     return replace(fit, **changes)
 
 
@@ -59,6 +61,7 @@ def fits():
         "GrowthFit": thinned(rp.fit_growth(school(300), window_means=True)),
         "LpsFit": trial,
         "MeasurementFit": thinned(rp.fit_measurement(responses, students, **options)),
+        "StrataFit": thinned(rp.fit_lps(students, responses, classes=2, **options)),
         "EffectPredictor": trial.predictor,
     }
 
@@ -85,6 +88,8 @@ def values(fit):
         found["effect"] = [fit.mean, *fit.interval(), fit.students_seated]
     if kind in ("LpsFit", "MeasurementFit"):
         found |= {"eta": numbers(fit.eta), "items": numbers(fit.items)}
+    if kind == "StrataFit":
+        found |= {"effects": numbers(fit.effects), "membership": numbers(fit.membership)}
     if kind in ("LpsFit", "EffectPredictor"):
         items = fit.items.index[:2]
         log = pd.DataFrame({"student": "a", "item": items, "response": 1})
