@@ -1,6 +1,7 @@
 """The records' school years: when each is screened, which screening closes it, and the summers."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -51,7 +52,7 @@ class Calendar:
         return self.usual != BARE_TIME
 
     @cached_property
-    def _main_windows(self) -> pd.DataFrame:
+    def main_windows(self) -> pd.DataFrame:
         """The windows that most of a grade sat, in time order."""
         largest = self.windows.groupby(["grade", "year"]).tests.transform("max")
         return self.windows[2 * self.windows.tests >= largest].sort_values("season")
@@ -59,13 +60,13 @@ class Calendar:
     @cached_property
     def is_yearly(self) -> bool:
         """Whether students are screened just once a year, so that every gap holds a summer."""
-        per_year = self._main_windows.groupby(["grade", "year"]).size()
+        per_year = self.main_windows.groupby(["grade", "year"]).size()
         return bool((per_year == 1).all() and self.windows.year.nunique() > 1)
 
     @cached_property
     def spring_windows(self) -> pd.DataFrame:
         """The windows that closed a grade's year."""
-        windows = self._main_windows
+        windows = self.main_windows
         by_class = windows.groupby(["grade", "year"])
         last = windows.assign(since=by_class.season.diff()).loc[by_class.tail(1).index]
         last = last[last.season >= _EARLIEST_SPRING]
@@ -80,14 +81,14 @@ class Calendar:
     @cached_property
     def spring_was_sat(self) -> bool:
         """Whether most students of the latest year have sat its spring screening."""
-        windows, spring = self._main_windows, self.spring_windows
+        windows, spring = self.main_windows, self.spring_windows
         enrolled = windows[windows.year == self.year].groupby("grade").tests.max().sum()
         return bool(2 * spring.tests[spring.year == self.year].sum() > enrolled)
 
     @cached_property
     def seasons(self) -> Seasons:
         """The seasons to expect: those of the latest year that has shown them."""
-        opening = self._main_windows.groupby(["grade", "year"]).head(1)
+        opening = self.main_windows.groupby(["grade", "year"]).head(1)
         spring = self.spring_windows
         if not self.spring_was_sat:
             spring = spring[spring.year < self.year]
@@ -162,10 +163,26 @@ class Calendar:
 
     def screened_span(self, year: Ints) -> tuple[Floats, Floats]:
         """Return the times of the first and the last screening on record in each of these years."""
-        windows = self._main_windows
+        windows = self.main_windows
         time = windows.season + windows.year.map(self.clock.year_start)
         span = time.groupby(windows.year).agg(["min", "max"]).reindex(year)
         return span["min"].to_numpy(), span["max"].to_numpy()
+
+
+def in_grade_order(grades: Iterable[str]) -> list[str]:
+    """Sort grades as a school would, with kindergarten and the years before it first."""
+    early = {"PK": -2, "TK": -1}
+    return sorted(set(grades), key=lambda x: (int(x) if x.isdecimal() else early.get(x, 0), x))
+
+
+def grade_places(labels: pd.Series) -> pd.Series:
+    """Return a key for `sort_values` that puts a column named "grade" in that order."""
+    if labels.name != "grade":
+        return labels
+    place = {
+        grade: index for index, grade in enumerate(in_grade_order(labels.astype(str).unique()))
+    }
+    return labels.astype(str).map(place)
 
 
 def _latest_season(windows: pd.DataFrame, otherwise: float) -> float:

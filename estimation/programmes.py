@@ -44,9 +44,8 @@ def programmes_in_use(records: Records) -> pd.DataFrame:
     spells = _tier2_spells(records)
     if spells.empty:
         return pd.DataFrame(index=pd.MultiIndex.from_arrays([[], []], names=_SITE))
-    until_now = np.minimum(spells.end, np.maximum(spells.start, records.calendar.now))
-    middle = ((spells.start + until_now) / 2).to_numpy()
-    spells["year"] = np.minimum(records.clock.school_years(middle), records.calendar.year)
+    year = records.clock.school_years(middle_of(spells, records))
+    spells["year"] = np.minimum(year, records.calendar.year)
     sites = records.table[["year", *_SITE]].assign(student=records.column("student"))
     spells = spells.merge(sites.drop_duplicates(["student", "year"], keep="last"))
     spells["recency"] = np.where(_is_running(spells, records), np.inf, spells.year)
@@ -71,6 +70,12 @@ def programmes_as_placed(records: Records, students: pd.DataFrame) -> pd.DataFra
     own = pd.get_dummies(own.astype(str).reindex(students.student.cat.codes), dtype=float)
     own = own.set_axis(offered.index)
     return offered.mul(1 - own.sum(axis=1).to_numpy(), axis=0).add(own, fill_value=0)
+
+
+def middle_of(spells: pd.DataFrame, records: Records) -> np.ndarray:
+    """Return the time halfway through each spell, or through what has passed of it."""
+    until_now = np.minimum(spells.end, np.maximum(spells.start, records.calendar.now))
+    return ((spells.start + until_now) / 2).to_numpy()
 
 
 def _is_running(spells: pd.DataFrame, records: Records) -> pd.Series:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -118,10 +119,20 @@ class OtherTests:
         return list(self.table.measure.cat.categories)
 
 
+class ChosenBy(IntEnum):
+    """What settled a placement on one of rtiplan's own rosters."""
+
+    NO_ROSTER = 0
+    PLAN = 1
+    LOTTERY = 2
+    GUARANTEE = 3  # a floor, a minimum stay or a Tier 3 that the plan left alone
+    TEAM = 4  # a lock or an exclusion
+
+
 class Input(NamedTuple):
     """A file or table that the records were read from."""
 
-    role: str  # scores, interventions, students or layout
+    role: str  # scores, interventions, students, layout, roster or enrolment
     name: str  # as the account and the errors call it
     path: Path | None = None  # a DataFrame has no path and no hash
     sha256: str | None = None
@@ -143,6 +154,7 @@ class Records:
     (`intensity`), and any `programme`.
     `others` has the tests of the measures that `also` names, and `unused_measures` counts the
     scores of the files' further ones. `names` has those of the students that any file names.
+    `enrolment` has each student's present school, or none if they have left, where a file says.
     """
 
     table: pd.DataFrame
@@ -159,6 +171,7 @@ class Records:
     others: OtherTests | None = None
     unused_measures: dict[str, int] = field(default_factory=dict)
     names: pd.Series = field(default_factory=lambda: pd.Series(dtype=object))
+    enrolment: pd.Categorical | None = None
 
     def __len__(self) -> int:
         return len(self.table)

@@ -5,6 +5,8 @@ from .analysis import analyze as analyze
 from .auditing.local_tests import local_tests as local_tests
 from .auditing.tables import Audit as Audit
 from .auditing.tables import audit as audit
+from .budgeting import BudgetPlan as BudgetPlan
+from .budgeting import plan_budget as plan_budget
 from .causal.adjustment import adjustment_sets as adjustment_sets
 from .causal.adjustment import check_adjustment as check_adjustment
 from .causal.adjustment import find_adjustment as find_adjustment
@@ -65,6 +67,7 @@ from .estimation.cmdstan.toolchain import StanError as StanError
 from .estimation.effect.comparison import Comparison as Comparison
 from .estimation.effect.comparison import compare_estimates as compare_estimates
 from .estimation.effect.estimate import estimate_effect as estimate_effect
+from .estimation.effect.other_outcome import OutcomeEffect as OutcomeEffect
 from .estimation.effect.result import Effect as Effect
 from .estimation.effect.result import Estimate as Estimate
 from .estimation.errors import ConvergenceError as ConvergenceError
@@ -95,6 +98,8 @@ from .estimation.lps.simulation import simulate_mastery_trial as simulate_master
 from .estimation.lps.strata_fit import StrataFit as StrataFit
 from .estimation.reading.reader import read_records as read_records
 from .estimation.records import Records as Records
+from .estimation.skills import Skills as Skills
+from .estimation.skills import fit_skills as fit_skills
 from .pooling import PooledEffect as PooledEffect
 from .pooling import pool as pool
 from .progress_rules import GoalLine as GoalLine
@@ -107,12 +112,19 @@ from .reporting.outputs import write_outputs as write_outputs
 from .reporting.student_page import write_student_pages as write_student_pages
 from .reporting.students import StudentProgress as StudentProgress
 from .reporting.students import student_progress as student_progress
+from .reporting.team_page import write_team_pages as write_team_pages
 from .rosters.limits import Limit as Limit
 from .rosters.planner import plan as plan
 from .rosters.plans import Plan as Plan
+from .rosters.programme_planner import ProgrammePlan as ProgrammePlan
+from .rosters.programme_planner import plan_programmes as plan_programmes
+from .rosters.programmes import Programme as Programme
+from .rosters.staffing import Interventionist as Interventionist
 from .rosters.trial import TrialEffect as TrialEffect
 from .saving import load as load
 from .saving import save as save
+from .screener import ScreenerAccuracy as ScreenerAccuracy
+from .screener import screener_accuracy as screener_accuracy
 from .sensitivity_analysis import Sensitivity as Sensitivity
 from .sensitivity_analysis import sensitivity as sensitivity
 from .study import Study as Study

@@ -1,16 +1,53 @@
 """The main job: from records to a verdict, an effect and a plan."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
 
 from rtiplan.auditing.tables import Audit, audit
-from rtiplan.estimation.effect.estimate import Effect
+from rtiplan.estimation.effect.result import Effect
+from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.fitting import fit_records
-from rtiplan.estimation.growth.model import GrowthModel
+from rtiplan.estimation.growth.model import GrowthModel, ModelSource
+from rtiplan.estimation.reading.measures import subject_area
 from rtiplan.estimation.records import Records, check_records
+from rtiplan.estimation.skills import Skills, fit_skills
 from rtiplan.estimation.threads import one_blas_thread
-from rtiplan.rosters.planner import Benchmark, Seats, plan
-from rtiplan.rosters.plans import Plan
+from rtiplan.rosters.benchmarks import Benchmark, where_given
+from rtiplan.rosters.planner import Seats, plan
+from rtiplan.rosters.plans import BasePlan
+from rtiplan.rosters.programme_planner import plan_programmes
+from rtiplan.rosters.programmes import Programme, usual_programmes
 from rtiplan.rosters.schedule import Moment
+
+_OF_TIERS_ALONE = ("costs", "monitoring_weeks", "trial")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to plan, and what else to report. These are `analyze`'s arguments."""
+
+    seats: Seats | None
+    benchmark: Benchmark
+    year_end: Moment | None = None
+    seed: int = 0
+    decisions: Sequence[Moment] = ()
+    programmes: Sequence[Programme] = ()
+    skills: Mapping[str, tuple[Records, Benchmark]] = field(default_factory=dict)
+    outcome: str | None = None
+    outcome_benchmark: Benchmark | None = None
+    season_benchmarks: Mapping[str, Benchmark] | None = None
+    sensitivity: float | None = None
+    planning: Mapping[str, Any] = field(default_factory=dict)  # the rest of the planner's arguments
+
+    @classmethod
+    def of(cls, *given: Any, **options: Any) -> "Request":
+        """Tell its own keywords from the planner's."""
+        own = {name: options.pop(name) for name in cls.__annotations__ if name in options}
+        return cls(*given, **own, planning=options)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,12 +59,26 @@ class Analysis:
     effect: Effect | None
     no_effect_reason: str | None
     model: GrowthModel
-    plan: Plan
-    seats: Seats
-    benchmark: Benchmark
-    seed: int
-    year_end: Moment | None = None
+    plan: BasePlan
+    request: Request
+    skills: Skills | None = None
     true_effect: float | None = None  # known only for a simulated district
+
+    @property
+    def seats(self) -> Seats | None:
+        return self.request.seats
+
+    @property
+    def benchmark(self) -> Benchmark:
+        return self.request.benchmark
+
+    @property
+    def year_end(self) -> Moment | None:
+        return self.request.year_end
+
+    @property
+    def seed(self) -> int:
+        return self.request.seed
 
     def __repr__(self) -> str:
         return f"{self.effect or self.no_effect_reason}\n{self.audit.verdict.summary}\n{self.plan}"
@@ -41,14 +92,118 @@ def schedule_to(records: Records, year_end: Moment | None) -> tuple[float, Momen
 @one_blas_thread
 def analyze(
     records: Records,
-    seats: Seats,
+    seats: Seats | None,
     benchmark: Benchmark,
     year_end: Moment | None = None,
     seed: int = 0,
+    **options: Any,
 ) -> Analysis:
-    """Audit, estimate and plan. Without an estimate of the effect, the seats go by need."""
+    """Audit, estimate and plan. Without an estimate of the effect, the seats go by need.
+
+    `options` are the keywords of `plan` or `plan_programmes`, and these:
+
+    Args:
+        decisions: The later ones of this year.
+        programmes: Those to choose among. With them or with `skills`, the plan names programmes.
+        skills: Each further skill's records and benchmark, by its name.
+        outcome: Another measure, such as the state test, to judge the effect on and to forecast.
+        outcome_benchmark: Its benchmark, which the screener is then judged against.
+        season_benchmarks: The publisher's for the earlier screenings, by season.
+        sensitivity: That which a cut on the screener should meet; 0.9 by default.
+    """
+    request = Request.of(seats, benchmark, year_end, seed, **options)
+    if request.outcome is not None:
+        check_records(records).other_measure(request.outcome)
     model, effect, reason = fit_records(records, seed)
-    seating = plan(model, records, seats, benchmark, schedule_to(records, year_end), seed=seed)
-    return Analysis(
-        records, audit(records), effect, reason, model, seating, seats, benchmark, seed, year_end
-    )
+    seating, skills = plan_for(request, effect or model, records)
+    return Analysis(records, audit(records), effect, reason, model, seating, request, skills)
+
+
+def first_skill(measure: str | None, further: Sequence[str]) -> str:
+    """Name the skill of an analysis's own records: by its subject, or else by its measure."""
+    area = subject_area(measure or "")
+    shared = area is None or area in map(subject_area, further)
+    return measure or "first skill" if shared else str(area)
+
+
+def plan_for(
+    request: Request, fit: ModelSource | Skills, records: Records
+) -> tuple[BasePlan, Skills | None]:
+    """Make the plan that is asked for. Skills that `fit` lacks are fitted on their records."""
+    seating: BasePlan
+    if request.programmes or request.skills:
+        seating, skills = _plan_of_programmes(request, fit, records)
+    else:
+        if "seats_each" in request.planning:
+            raise RtiplanError(
+                "--seats-each (seats_each in Python) is for a plan of several skills."
+            )
+        calendar, clock, skills = records.calendar, records.clock, None
+        end = request.year_end
+        schedule = [calendar.now, *sorted(map(clock.time_of, request.decisions))]
+        schedule.append(
+            calendar.spring(calendar.year_to_plan) if end is None else clock.time_of(end)
+        )
+        limits = (
+            request.seats,
+            request.benchmark,
+            schedule if end is not None or request.decisions else None,
+        )
+        seating = plan(fit, records, *limits, seed=request.seed, **request.planning)
+    return _with_outcome(seating, records, request), skills
+
+
+def _plan_of_programmes(
+    request: Request, fit: ModelSource | Skills, records: Records
+) -> tuple[BasePlan, Skills | None]:
+    for name in [*["decisions"] * bool(request.decisions), *request.planning]:
+        if name in ("decisions", *_OF_TIERS_ALONE):
+            raise RtiplanError(
+                f"A plan of programmes takes no {name.replace('_', ' ')}. It is one decision, with "
+                "each programme's own cost. Plan again at the next decision."
+            )
+    options: dict[str, Any] = {
+        "year_end": request.year_end,
+        "seats": request.seats,
+        "seed": request.seed,
+    }
+    options |= request.planning
+    if not request.skills:
+        own = fit.model if isinstance(fit, Skills) else fit
+        return plan_programmes(own, records, request.programmes, request.benchmark, **options), None
+    name = first_skill(records.measure, list(request.skills))
+    named = {name: (records, request.benchmark), **request.skills}
+    by_skill = {skill: each for skill, (each, _) in named.items()}
+    if not (isinstance(fit, Skills) and list(fit.fits) == list(named)):
+        first = next(iter(fit.fits.values())) if isinstance(fit, Skills) else fit
+        fit = fit_skills(by_skill, {name: first}, request.seed)
+    programmes = request.programmes or usual_programmes(by_skill)
+    benchmarks = {skill: each for skill, (_, each) in named.items()}
+    return plan_programmes(fit, by_skill, programmes, benchmarks, **options), fit
+
+
+def _with_outcome(seating: BasePlan, records: Records, request: Request) -> BasePlan:
+    """Add each student's forecast of the outcome with no seat, if it is still to be sat."""
+    if request.outcome is None:
+        if request.outcome_benchmark is not None:
+            raise RtiplanError(
+                "--outcome-benchmark is for the test that --outcome names. Add that."
+            )
+        return seating
+    name = records.other_measure(request.outcome)
+    assert records.others
+    tests = records.others.table[records.others.table.measure == name]
+    season = tests.groupby(["student", "year"]).season.max().median()
+    time = records.clock.year_start(seating.school_year) + season
+    if time <= records.calendar.now:
+        return seating
+    forecast = seating.model.forecast(records, time, measure=name).set_index("student")
+    forecast = forecast.reindex(seating.roster.student).set_axis(seating.roster.index)
+    roster = seating.roster.assign(outcome_forecast=forecast["mean"])
+    if request.outcome_benchmark is not None:
+        goal = where_given(
+            request.outcome_benchmark, roster[["school", "grade"]].astype("category")
+        )
+        std = (forecast.upper - forecast.lower) / (2 * ndtri(0.9))
+        roster["outcome_chance"] = ndtr((forecast["mean"] - goal) / np.maximum(std, 1e-9))
+    return replace(seating, roster=roster)

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from rtiplan.estimation.arrays import Bools, Floats, Ints, group_ids, group_means, starts
+from rtiplan.estimation.calendar import in_grade_order
 from rtiplan.estimation.effect.breakdown import Breakdown
 from rtiplan.estimation.effect.equation import SEATED, Equation
 from rtiplan.estimation.effect.shrinkage import SPREAD_SCALE, partial_pooling
@@ -35,6 +36,9 @@ def break_down(
     found["tier"] = groups.by_tier()
     for name in ("grade", "school"):
         found[name] = groups.by_label(name, records.table[name].array[records.screened][start])
+    found["grade"] = found["grade"].of_groups(
+        pd.Index(in_grade_order(found["grade"].facts.index), name="grade")
+    )
     student = records.at_screenings("student")[start]
     for name, column in records.subgroups.items():
         if (labels := groups.without_rare(pd.Categorical(column)[student])) is not None:

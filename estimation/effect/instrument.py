@@ -19,7 +19,7 @@ from rtiplan.estimation.arrays import (
     starts,
 )
 from rtiplan.estimation.placements.cuts import Cuts, left_to_ties
-from rtiplan.estimation.placements.rules import Rule, favours_low
+from rtiplan.estimation.placements.rules import ROSTER_RULES, Rule, favours_low
 from rtiplan.estimation.placements.seating import Seating
 from rtiplan.estimation.placements.thresholds import Split, rising
 from rtiplan.estimation.records import Records
@@ -37,13 +37,15 @@ class Instrument:
     tier3: Floats
     running: Floats  # what the cut applies to, rising with strength
     distance: Floats  # above the cut, as a share of those who compete; infinite if there is none
-    on_latest: Bools  # `running` is the latest score, and not an earlier one or a rating
+    on_latest: (
+        Bools  # `running` is the latest score, and not an earlier one, a forecast or a rating
+    )
     renewed: Bools  # the school took no new decision, and mostly kept the placements it had
     in_lottery: Bools  # a recorded lottery decided
 
 
 def find_instrument(records: Records, cuts: Cuts) -> Instrument:
-    """Read the cut score or, where one decides instead, a recorded rating or lottery.
+    """Read the cut score or, where one decides instead, a roster, a rating or a lottery.
 
     A placement next to a cut may be an exception, so a student's own must not move their
     instrument. Under a fixed score, the cut is therefore fitted to the others' placements. Under
@@ -52,18 +54,21 @@ def find_instrument(records: Records, cuts: Cuts) -> Instrument:
     """
     seating, fit, seated = cuts.seating, cuts.recorded_fit, cuts.seated
     again = cuts.decided & ~seating.first & ~starts(records.at_screenings("year"))
-    earlier = np.isin(fit.rule, (Rule.EARLIER, Rule.EARLIER_STILL))
+    rostered = np.isin(fit.rule, ROSTER_RULES)
+    earlier = np.isin(fit.rule, (Rule.EARLIER, Rule.EARLIER_STILL)) | rostered
     running, by_cut = np.where(earlier, cuts.fit.basis, seating.score), cuts.prescribed.copy()
     rated = cuts.decided & (fit.rule == Rule.RATING) & ~np.isnan(fit.basis)
     if rated.any():
         running[rated], by_cut[rated] = _by_column(seating, fit.basis, rated)
 
     pool = group_ids(fit.pool, cuts.decided)
-    size, seats = np.bincount(pool)[pool], np.bincount(pool, seated & cuts.decided)[pool]
+    filled = np.where(rostered, by_cut, seated) * cuts.decided
+    size, seats = np.bincount(pool)[pool], np.bincount(pool, filled)[pool]
     rank, equals = _ranks(running, pool)
     by_count = np.clip(seats - rank + 0.5, 0, 1)
     by_count = group_means(by_count, equals)[equals]
-    elastic = _elasticity(seating, again)
+    # A roster was made before any placement, so nobody's own seat moves what it prescribes.
+    elastic = _elasticity(seating, again) * ~rostered
 
     def offset(prescribed: Floats, peers: Ints) -> Floats:
         """Undo what one's own seat does to classmates' prescriptions, and so to the cell's mean."""
@@ -72,7 +77,7 @@ def find_instrument(records: Records, cuts: Cuts) -> Instrument:
     shared_cut = group_ids(seating.window, pd.factorize(cuts.prescribed_cut)[0])
     peers = np.maximum(size, np.bincount(shared_cut)[shared_cut])
     seat = elastic * offset(by_cut, peers) + (1 - elastic) * by_count
-    seat = np.where(cuts.carried, by_cut, seat)
+    seat = np.where(cuts.carried | rostered, by_cut, seat)
     seat += _trust(cuts) * (seated - seat)
     if cuts.fit.tied.any():  # no score chose among equals
         tied = cuts.fit.tied & ~rated
@@ -82,6 +87,7 @@ def find_instrument(records: Records, cuts: Cuts) -> Instrument:
         draw = cuts.recorded["lottery"]
         if (entrants := _entrants(seating, draw)).any():
             seat[entrants] = _by_column(seating, draw, entrants)[1]
+    entrants |= fit.rule == Rule.ROSTER_LOTTERY
 
     distance = np.where(seats > 0, (rank - seats) / size, np.inf)
     without_own = distance + elastic * (seated - 0.5) / size

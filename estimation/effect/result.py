@@ -1,5 +1,6 @@
 """The result of `estimate_effect`."""
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -190,12 +191,15 @@ class Effect(Posterior):
         """Return the effect in score points, SDs of proficiency and weeks of growth.
 
         `mean`, `lower` and `upper` are for a year in Tier 2, and `per_school_year` for 36 weeks.
-        Weeks of growth are NaN unless the records show clear growth.
+        Weeks of growth are NaN unless the records show clear growth, on a scale that does not
+        start again each autumn.
         """
         assert self.model.windows
         windows = self.model.windows.table
         growth, doubt = np.average(windows[["growth", "growth_std"]], 0, windows.tests)
-        week = growth * WEEK if growth > Z_95 * doubt else np.nan
+        # DIBELS rescales its composite in each grade, which one grade's records cannot show.
+        restarts = self.model.windows.restarts or re.search("DIBELS.*Composite", self.measure or "")
+        week = growth * WEEK if growth > Z_95 * doubt and not restarts else np.nan
         units = {
             "score points": (1.0, "The test's own points."),
             "SDs": (self.model.obs_slope, "SDs of error-free scores at the first screening."),

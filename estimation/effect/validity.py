@@ -11,7 +11,7 @@ from rtiplan.estimation.arrays import Bools, Floats, Ints, centred, group_ids, g
 from rtiplan.estimation.effect.equation import CRITICAL, Equation
 from rtiplan.estimation.effect.result import Sham
 from rtiplan.estimation.placements.cuts import Cuts
-from rtiplan.estimation.placements.rules import Rule
+from rtiplan.estimation.placements.rules import ROSTER_RULES, Rule
 from rtiplan.estimation.privacy import SMALLEST_CELL
 
 # A large district shows jumps that are too small to matter. These are the least that do.
@@ -79,7 +79,9 @@ class _Design:
         """How far each test is above its cut, in points; NaN where no one cut decided."""
         cuts, fit = self.cuts, self.cuts.recorded_fit
         cut = np.where(fit.rule == Rule.CUT, cuts.prescribed_cut, np.nan)
-        cut = np.where(np.isin(fit.rule, (Rule.EARLIER, Rule.EARLIER_STILL)), fit.cut, cut)
+        cut = np.where(
+            np.isin(fit.rule, (Rule.EARLIER, Rule.EARLIER_STILL, *ROSTER_RULES)), fit.cut, cut
+        )
         # A student who left has no placement on record, and takes the cut of those who stayed.
         cut = pd.Series(cut).fillna(pd.Series(cut).groupby(self.site).transform("median"))
         running, known = self.tests.instrument.running, self.used & self.by_cut

@@ -141,6 +141,14 @@ class GrowthModel:
         return self.obs_std * math.sqrt(self.obs_rel)
 
     @property
+    def typical_spread(self) -> float:
+        """The same, averaged over the screenings of every grade."""
+        if not self.windows:
+            return self.obs_slope
+        table = self.windows.table
+        return float(np.average(table.spread, weights=table.get("tests")))
+
+    @property
     def res_std(self) -> float:
         """The SD of a test's error."""
         return self.obs_std * math.sqrt(1 - self.obs_rel)

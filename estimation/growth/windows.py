@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rtiplan.estimation.arrays import Floats, group_ids, group_rows
+from rtiplan.estimation.calendar import in_grade_order
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.records import Occasions
 
@@ -43,6 +44,16 @@ class Windows:
     def __post_init__(self) -> None:
         absent = {name: value for name, value in _OPTIONAL.items() if name not in self.table}
         object.__setattr__(self, "table", self.table.assign(**absent))
+
+    @property
+    def restarts(self) -> bool:
+        """Whether over half of a year's rise is gone again when the next grade starts."""
+        ordered = self.table.sort_values("season", kind="stable").groupby(["grade", "year"])["mean"]
+        years = ordered.agg(["first", "last"])
+        years = years[years["last"] != years["first"]].groupby("grade").mean()
+        years = years.loc[in_grade_order(years.index)]
+        lost = years["last"].to_numpy()[:-1] - years["first"].to_numpy()[1:]
+        return bool(lost.sum() > (years["last"] - years["first"]).to_numpy()[:-1].sum() / 2 > 0)
 
     def latest(self, age: Floats) -> Occasions:
         """Return the occasions at these ages for the newest class of the first grade."""

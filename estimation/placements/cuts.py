@@ -5,7 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtiplan.estimation.arrays import Bools, Floats, Ints, group_ids, latest, starts
-from rtiplan.estimation.placements.rules import Rule, RuleFit, with_column, with_lags, with_two_cuts
+from rtiplan.estimation.placements.rules import (
+    ROSTER_RULES,
+    Rule,
+    RuleFit,
+    with_column,
+    with_lags,
+    with_rosters,
+    with_two_cuts,
+)
 from rtiplan.estimation.placements.seating import Seating, find_seating, likeliest_scores
 from rtiplan.estimation.placements.thresholds import Split, rising
 from rtiplan.estimation.records import Records, once_per_records
@@ -86,6 +94,9 @@ def find_cuts(records: Records) -> Cuts:
     same = RuleFit(rule, fit.pool, nothing, nothing, seated & opening, np.zeros_like(seated))
     fit, prescribed = with_lags(fit.where(carried, same), seating, np.choose(level, guesses))
     fit = with_two_cuts(fit, seating, likeliest, order)
+    if "rostered" in records.table:
+        fit, prescribed = with_rosters(fit, seating, prescribed, records)
+        carried &= ~np.isin(fit.rule, ROSTER_RULES)
 
     recorded, recorded_fit = {}, fit
     for name, kind in (("lottery", Rule.LOTTERY), ("rating", Rule.RATING)):

@@ -10,6 +10,7 @@ from scipy.special import bdtrc
 from rtiplan.estimation.arrays import Bools, Floats, Ints, centred, group_ids
 from rtiplan.estimation.placements.seating import Seating
 from rtiplan.estimation.placements.thresholds import Split, rising
+from rtiplan.estimation.records import ChosenBy, Records
 
 # A richer rule must remove this many exceptions, and leave at most this share of them.
 _LEAST_GAIN, _MOST_LEFT = 8, 1 / 3
@@ -25,6 +26,11 @@ class Rule(IntEnum):
     CUT_AND_RATING = 6  # the rating decides between two cuts
     LOTTERY = 7
     CUT_AND_LOTTERY = 8
+    ROSTER = 9  # rtiplan's own
+    ROSTER_LOTTERY = 10
+
+
+ROSTER_RULES = (Rule.ROSTER, Rule.ROSTER_LOTTERY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +61,9 @@ class RuleFit:
     def unexplained(self, seating: Seating) -> Bools:
         """Mark the placements of each school and window that has an exception."""
         faulty = np.bincount(seating.site, self.exception) > 0
-        return seating.decided & faulty[seating.site] & (self.rule != Rule.KEPT)
+        return (
+            seating.decided & faulty[seating.site] & ~np.isin(self.rule, (Rule.KEPT, *ROSTER_RULES))
+        )
 
     def beaten(self, seating: Seating, tried: Bools, exception: Bools) -> Bools:
         """Mark the rows on which a rival rule, with these exceptions, should take over."""
@@ -151,6 +159,32 @@ def with_column(fit: RuleFit, seating: Seating, column: Floats, alone: Rule) -> 
     cut = np.where(np.isfinite(cut), sign * cut, np.nan)
     rival = RuleFit(rule, pool, column, cut, exception, tied)
     return fit.where(fit.beaten(seating, tried, exception), rival)
+
+
+def with_rosters(
+    fit: RuleFit, seating: Seating, prescribed: Floats, records: Records
+) -> tuple[RuleFit, Floats]:
+    """Take rtiplan's own rosters as the rule, wherever there was one.
+
+    A lock is a team's judgement, and a guarantee may rest on an earlier one. For those students,
+    what is prescribed is what the plan gave to others with their forecast.
+    """
+    chosen_by, rostered, forecast = (
+        records.at_screenings(name) for name in ("chosen_by", "rostered", "roster_forecast")
+    )
+    governed, planned = chosen_by != ChosenBy.NO_ROSTER, chosen_by == ChosenBy.PLAN
+    if not planned.any():
+        return fit, prescribed
+    site, drawn = seating.site, chosen_by == ChosenBy.LOTTERY
+    cuts = Split(forecast, rostered, site, rising(forecast, planned | drawn)).cuts()
+    cut = pd.Series(cuts).groupby(site).transform("max").to_numpy()
+    by_plan = np.where(planned | drawn, rostered, forecast <= cut)
+    expected = np.where(chosen_by == ChosenBy.GUARANTEE, rostered, by_plan)
+    rule = np.where(drawn, Rule.ROSTER_LOTTERY, Rule.ROSTER).astype(np.int8)
+    exception = seating.decided & (seating.seated != expected)
+    pool = site + fit.pool.max() + 1
+    rival = RuleFit(rule, pool, forecast, cut, exception, np.zeros_like(governed))
+    return fit.where(governed, rival), np.where(governed, by_plan, prescribed)
 
 
 def contested(value: Floats, seated: Bools, pool: Ints, among: Bools) -> tuple[Floats, Floats]:

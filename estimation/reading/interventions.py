@@ -1,7 +1,7 @@
 """Reading the intervention spreadsheet, and joining it to the students' tests."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,16 +58,18 @@ def of_subject(sheet: Sheet, measure: str | None, subjects: Sequence[str]) -> Bo
     return given.where(lambda name: not name or name in wanted)
 
 
-def of_programmes(sheet: Sheet, programmes: Sequence[str]) -> Bools:
-    """Mark the spells of these programmes. One that has none yet may be about to start."""
-    wanted = {name_key(str(name)) for name in programmes}
-    rows = sheet["program"].where(lambda name: name_key(name) in wanted)
-    if len(sheet) and not rows.any():
-        raise RecordsError(
-            f"{sheet.name}: no spell is of {some_titles(map(str, programmes))}. Its programmes "
-            f"are: {some_titles(sorted(set(sheet['program'].texts) - {''})) or 'not given'}."
-        )
-    return rows
+def bearing(
+    sheet: Sheet, measure: str | None, subjects: Sequence[str], programmes: Mapping[str, bool]
+) -> Bools:
+    """Mark the spells that act on the measure: as `programmes` says, or else by their subject."""
+    said = {name_key(str(name)): bool(acts) for name, acts in programmes.items()}
+    if not said:
+        return of_subject(sheet, measure, subjects)
+    declared = sheet["program"].where(lambda name: name_key(name) in said)
+    bears = sheet["program"].where(lambda name: said.get(name_key(name)))
+    if not declared.all():
+        bears[~declared] = of_subject(sheet.keep(~declared), measure, subjects)
+    return bears
 
 
 def _implied_subjects(sheet: Sheet, measure: str | None, asked: bool) -> Column:

@@ -45,17 +45,12 @@ def _lacks_a_year(sheet: Sheet) -> bool:
 def check_spell_options(
     spells: Sequence[Sheet],
     subjects: Sequence[str],
-    programmes: Sequence[str],
     full_minutes: float | None,
 ) -> None:
     """The columns need only be there: a list of spells may still be empty in the autumn."""
     if subjects and not spells:
         why = "it picks among spells, and there is no --interventions. --measure picks the scores"
         raise no_effect("subject", why, "subjects")
-    if programmes and (subjects or not spells):
-        raise RecordsError(
-            "programmes picks among the spells of interventions, in place of subjects."
-        )
     if full_minutes is not None and not any(
         name in sheet for sheet in spells for name in ("minutes", "session_minutes")
     ):

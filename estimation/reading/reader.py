@@ -1,7 +1,7 @@
 """From files of scores, interventions and students to records."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 
@@ -12,12 +12,13 @@ from rtiplan.estimation.account import Account, Entry
 from rtiplan.estimation.arrays import Bools, starts
 from rtiplan.estimation.calendar import calendar_of
 from rtiplan.estimation.clock import WEEK, Clock
-from rtiplan.estimation.errors import RecordsError
+from rtiplan.estimation.errors import RecordsError, WrongTypeError
 from rtiplan.estimation.privacy import few
 from rtiplan.estimation.reading import ids, interventions, schools, students
 from rtiplan.estimation.reading.cells import categorical
 from rtiplan.estimation.reading.consistency import check_rows
 from rtiplan.estimation.reading.doses import doses_from_columns
+from rtiplan.estimation.reading.enrolment import with_enrolment
 from rtiplan.estimation.reading.files import Source
 from rtiplan.estimation.reading.gaps import settle_doses
 from rtiplan.estimation.reading.layouts.declaration import DateOrder
@@ -32,6 +33,7 @@ from rtiplan.estimation.reading.options import (
 )
 from rtiplan.estimation.reading.other_tests import with_other_tests
 from rtiplan.estimation.reading.plausibility import implausible_scores, reportable_range
+from rtiplan.estimation.reading.rosters import with_rosters
 from rtiplan.estimation.reading.scales import check_scales
 from rtiplan.estimation.reading.schedule import (
     cohort_ages,
@@ -64,11 +66,13 @@ def read_records(
     interventions: Several[Source] = None,
     *,
     students: Several[Source] = None,
+    rosters: Several[Source] = None,
+    enrolment: Several[Source] = None,
     layout: Several[LayoutSource] = None,
     measure: str | None = None,
     also: Several[str] = None,
     subjects: Several[str] = None,
-    programmes: Several[str] = None,
+    programmes: Mapping[str, bool] | None = None,
     subgroups: Several[str] = None,
     sheet: str | None = None,
     date_order: DateOrder | None = None,
@@ -82,11 +86,13 @@ def read_records(
 
     Args:
         students: Grades, schools or subgroups, where the scores lack them.
+        rosters: Earlier rosters of rtiplan's own, which were the rule for their periods.
+        enrolment: The students who are enrolled now. No other is on a roster.
         layout: A TOML file or a mapping that names the columns of a file of your own.
         measure: The test to use, where the scores hold several.
         also: Other measures of the same skill, such as probes, each on a scale of its own.
         subjects: The subjects of the spells that bear on it, where they have several.
-        programmes: The programmes that act on it, where subjects do not tell them apart.
+        programmes: Whether each of these acts on it, where their subjects do not show that.
         subgroups: Further columns to carry in `Records.subgroups`.
         sheet: The one worksheet of scores to read; by default, all that hold scores.
         date_order: How to read dates such as 03/04/2024.
@@ -118,15 +124,21 @@ def read_records(
     parsed = read_scores(tests, choices.own, dates, bool(lists))
     others = [read_scores(tests, choice, dates, listed=True) for choice in choices.also]
     check_date_options([each.sheet for each in (parsed, *others)], lists, parsed.clock, dates)
-    check_spell_options(spells, several(subjects), several(programmes), full_minutes)
+    check_spell_options(spells, several(subjects), full_minutes)
+    if not isinstance(programmes, Mapping | None):
+        raise WrongTypeError.of(programmes, "a mapping from each programme to True or False")
     parsed, standing_in = with_former_screeners(parsed, others, dates)
     builder = _Builder(parsed, opener)
     builder.place_in_years(Sheet.join(lists) if lists else None, dates, bool(several(students)))
-    builder.add_doses(spells, several(subjects), several(programmes), date_order, full_minutes)
+    builder.add_doses(spells, several(subjects), programmes or {}, date_order, full_minutes)
     builder.find_screenings()
     records = replace(builder.records(), unused_measures=choices.unused)
     if others:
         records = with_other_tests(records, builder.sheet, others, standing_in)
+    if several(rosters):
+        records = with_rosters(records, several(rosters))
+    if several(enrolment):
+        records = with_enrolment(records, builder.sheet, several(enrolment), date_order)
     check_subgroups(opener.subgroups_asked, records.subgroups)
     return records
 
@@ -200,7 +212,7 @@ class _Builder:
         self,
         sheets: list[Sheet],
         subjects: Sequence[str],
-        programmes: Sequence[str],
+        programmes: Mapping[str, bool],
         date_order: DateOrder | None,
         full_minutes: float | None,
     ) -> None:
@@ -222,10 +234,7 @@ class _Builder:
                 )
         sheet, skipped = Sheet.join(sheets).without_skipped()
         self.entries += skipped
-        if programmes:
-            bears = interventions.of_programmes(sheet, programmes)
-        else:
-            bears = interventions.of_subject(sheet, self.scores.measure, subjects)
+        bears = interventions.bearing(sheet, self.scores.measure, subjects, programmes)
         self.entries.append(sheet.account(~bears, "other measure", "another subject", "subject"))
         vacant = bears & interventions.holds_no_spell(sheet)
         self.entries.append(sheet.account(vacant, "blank", "no spell"))

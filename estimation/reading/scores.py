@@ -22,8 +22,10 @@ from rtiplan.estimation.reading.timing import DateOptions, read_times
 LINKED = "linked"  # a column that names the former screener of each of its scores
 _OF_A_TEST = {"score", "date", "time", "tier", "dose"}
 _DECIDERS = ("rating", "lottery")
-_WITHDRAWN = re.compile(
-    r"(un|not|dis)[- ]?enrolled|withdrawn|inactive|exited|left|no?|false|0", re.IGNORECASE
+WITHDRAWN = re.compile(
+    r"(un|not|dis)[- ]?enrolled|withdrawn|inactive|exited|transferred( out)?|moved|left"
+    r"|no?|false|0",
+    re.IGNORECASE,
 )
 
 
@@ -212,7 +214,7 @@ def _parse(
     if LINKED in sheet:
         columns[LINKED] = sheet[LINKED].filled
     if "enrolled" in sheet:
-        columns["withdrawn"] = sheet["enrolled"].where(_WITHDRAWN.fullmatch)
+        columns["withdrawn"] = sheet["enrolled"].where(WITHDRAWN.fullmatch)
     if labelled:
         columns["window"] = cells.categorical(sheet["window"].map(lambda t: parse_term(t).name))
     for name in _DECIDERS:

@@ -13,6 +13,7 @@ from rtiplan.auditing.verdict import RULES, audit_verdict, reads_of
 from rtiplan.causal.verdict import Verdict
 from rtiplan.checks import Check
 from rtiplan.estimation.arrays import Floats, Ints, group_ids, starts
+from rtiplan.estimation.calendar import grade_places
 from rtiplan.estimation.placements.cuts import Cuts, find_cuts, left_to_ties
 from rtiplan.estimation.placements.reviews import explained_moves
 from rtiplan.estimation.placements.rules import Rule, RuleFit, seat_limits
@@ -149,7 +150,7 @@ def _by_window(placements: pd.DataFrame, cuts: Cuts, fit: RuleFit, limit: Floats
     table["exception_rate"] = table.exceptions / table.placements
     lower, upper = _exception_intervals(cuts, fit, cuts.seating.site)
     table = table.assign(lower=lower[table.index], upper=upper[table.index])
-    return table.sort_values(["school", "grade", "window"], ignore_index=True)
+    return table.sort_values(["school", "grade", "window"], key=grade_places, ignore_index=True)
 
 
 def _by_school(records: Records, by_window: pd.DataFrame) -> pd.DataFrame:

@@ -9,10 +9,11 @@ from rtiplan.causal.diagram import spell
 from rtiplan.causal.reads import Reads
 from rtiplan.causal.verdict import Overlap, Verdict, policy_verdict
 from rtiplan.estimation.placements.cuts import CASELOAD, Cuts, left_to_ties
-from rtiplan.estimation.placements.rules import Rule, RuleFit
+from rtiplan.estimation.placements.rules import ROSTER_RULES, Rule, RuleFit
 from rtiplan.estimation.privacy import SMALLEST_CELL, few, share_range
 from rtiplan.estimation.records import Records
 
+_RECORDS = {Reads.SCORE, Reads.HISTORY, Reads.PLACEMENT}
 # Each rule's name in the tables, what it reads, and how a sentence puts it.
 RULES = {
     Rule.CUT: ("cut score", {Reads.SCORE}, "a cut on that window's scores"),
@@ -36,6 +37,8 @@ RULES = {
         {Reads.SCORE, Reads.LOTTERY},
         "the recorded lottery in a band of scores",
     ),
+    Rule.ROSTER: ("roster", _RECORDS, "rtiplan's roster, which reads only the records"),
+    Rule.ROSTER_LOTTERY: ("roster and lottery", _RECORDS | {Reads.LOTTERY}, "the roster's lottery"),
 }
 _NO_COMPARISON = "The effect is not identified: these records hold no comparison."
 _TOO_FEW = 400  # placements, in which an exception rate of 1% could well go unseen
@@ -96,7 +99,7 @@ def audit_verdict(
         explanation += (
             " So few placements could, by luck, show no exception where teachers make some."
         )
-    what = "data" if reads & {Reads.RATING, Reads.LOTTERY} else "scores"
+    what = "data" if reads & {Reads.RATING, Reads.LOTTERY} or Rule.ROSTER in rules else "scores"
     summary = (
         f"Recorded {what} account for every placement, so the comparison is fair: the effect is "
         "identified."
@@ -145,7 +148,10 @@ def _not_accounted_for(
             f"{rate} of" if rate and exceptions >= SMALLEST_CELL else few(exceptions)
         ).capitalize()
         rule = "cut" if rules_used(cuts, fit) == [Rule.CUT] else "rule"
-        evidence.append(f"{share} placements disagree with their {owner}'s best-fitting {rule}.")
+        rule = (
+            "roster" if set(rules_used(cuts, fit)) <= set(ROSTER_RULES) else f"best-fitting {rule}"
+        )
+        evidence.append(f"{share} placements disagree with their {owner}'s {rule}.")
     if left_to_ties(cuts.seating, fit).any():
         evidence.append("In some school, most seats went to some of many who had the same score.")
     if schools.other_moves.any() or not evidence:
@@ -155,6 +161,8 @@ def _not_accounted_for(
         evidence.append(f"The records do account for {sound} of the {len(schools)} schools.")
         routes = {"fewer schools": "Analyse the schools that are accounted for, alone.", **routes}
     remedy = "keep to the cut, or place by a rating that is recorded for every student"
+    if Rule.ROSTER in rules_used(cuts, fit):
+        remedy = "keep to the roster"
     if exceptions > 0.8 * min(
         (cuts.seated & cuts.decided).sum(), (~cuts.seated & cuts.decided).sum()
     ):

@@ -30,6 +30,27 @@ _OPTIONS = (
     ),
     click.option("--measure", help="The test or subject to use, where the files have several."),
     click.option(
+        "--also",
+        multiple=True,
+        metavar="NAME",
+        help="Another measure of the same skill among the SCORES, such as probes, a former "
+        "screener or the state test; or the name of its file. May be repeated.",
+    ),
+    click.option(
+        "--roster",
+        "rosters",
+        multiple=True,
+        type=INPUT,
+        help="An earlier roster.csv of rtiplan's, which was the rule then. May be repeated.",
+    ),
+    click.option(
+        "--enrolment",
+        "--enrollment",
+        multiple=True,
+        type=INPUT,
+        help="File of the students who are enrolled now. No other is on a roster.",
+    ),
+    click.option(
         "--subject",
         "subjects",
         multiple=True,

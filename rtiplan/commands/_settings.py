@@ -3,7 +3,7 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,13 @@ import click
 import tomli_w
 from click.core import ParameterSource
 
+from rtiplan.commands._planning import planning_options
 from rtiplan.commands._reading import reading_options
-from rtiplan.commands._shared import (
-    INPUT,
-    benchmark_option,
-    one_or_by_label,
-    out_option,
-    seed_option,
-    year_end_option,
-)
+from rtiplan.commands._shared import INPUT, out_option, seed_option
 from rtiplan.estimation.errors import RtiplanError
 
 NAME = "settings.toml"
+_SPELLINGS = {"enrollment": "enrolment", "program": "programme", "rosters": "roster"}
 _HEADING = f"# To repeat this analysis: rtiplan analyze --settings {NAME}\n"
 
 
@@ -49,16 +44,26 @@ def _read(path: Path) -> dict[str, Any]:
         ) from None
 
 
+def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    """Write a table as LABEL=VALUE, with a colon after the name of each table within it."""
+    for label, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{label}:") if value else [f"{prefix}{label}"]
+        else:
+            items = value if isinstance(value, list) else [value]
+            yield from (f"{prefix}{label}={item}" for item in items)
+
+
 def _as_typed(value: Any, parameter: click.Parameter, path: Path) -> str | list[str]:
     """Return a setting as it would be typed, so that the option's own checks apply."""
     if isinstance(value, dict):
-        value = [f"{label}={number}" for label, number in value.items()]
+        value = list(_flattened(value))
     texts = [str(item) for item in (value if isinstance(value, list) else [value])]
     if not all(map(str.strip, texts)):
         raise click.BadParameter(f"in {path.name}, {_key(parameter)} is empty.")
     if _is_file(parameter):
         texts = [str(path.parent / os.path.expanduser(text)) for text in texts]  # noqa: PTH111
-    if parameter.multiple or parameter.nargs == -1:
+    if parameter.multiple or parameter.nargs != 1:
         return texts
     if len(texts) != 1 or isinstance(value, list):
         raise click.BadParameter(f"in {path.name}, {_key(parameter)} takes one value.")
@@ -77,6 +82,7 @@ def _use_as_defaults(
     context.default_map = {}
     for written, value in _read(path).items():
         key = written.strip().lower().replace("_", "-")
+        key = _SPELLINGS.get(key, key)
         if key not in known:
             choices = difflib.get_close_matches(key, sorted(known)) or sorted(known)
             raise click.BadParameter(
@@ -100,18 +106,9 @@ def _settings_option(with_out: bool) -> Any:
 settings_option = _settings_option(with_out=False)  # a file's `out` is the folder of its analysis
 _ANALYZE_OPTIONS = (
     reading_options,
-    click.option(
-        "--seats",
-        required=True,
-        multiple=True,
-        callback=one_or_by_label,
-        metavar="N",
-        help="Tier 2 seats in each school. Or SCHOOL=N, once for each school.",
-    ),
-    benchmark_option,
+    planning_options,
     out_option,
     _settings_option(with_out=True),
-    year_end_option,
     seed_option,
 )
 
@@ -144,7 +141,7 @@ def _given(context: click.Context) -> list[tuple[click.Parameter, Any]]:
     return [
         (option, value)
         for option, value in pairs
-        if option.name != "settings" and value not in (None, (), {})
+        if option.name != "settings" and value is not False and value not in (None, (), {})
     ]
 
 

@@ -13,7 +13,7 @@ import rtiplan
 from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 
 if TYPE_CHECKING:
-    from rtiplan.estimation.growth.model import GrowthModel
+    from rtiplan.estimation.growth.model import ModelSource
     from rtiplan.estimation.records import Records
 
 _SLOW_TO_READ = 2_000_000  # bytes
@@ -88,17 +88,18 @@ def show(*paragraphs: str) -> None:
         click.echo(f"\n{textwrap.fill(paragraph, 88, break_on_hyphens=False)}")
 
 
-def load_model(path: Path) -> "GrowthModel":
-    """Return the growth model of a saved fit."""
+def load_model(path: Path) -> "ModelSource":
+    """Return a saved fit that has a growth model."""
     from rtiplan.estimation.growth.model import model_of
 
     try:
-        return model_of(rtiplan.load(path))
+        model_of(fit := rtiplan.load(path))
     except WrongTypeError:
         raise RtiplanError(
             f"{path.name} holds no growth model. Give the fit.npz of `rtiplan analyze`. A trial's "
             "fit goes to `rtiplan plan --trial`."
         ) from None
+    return fit
 
 
 def read_with_progress(reading: dict[str, Any], progress: Callable[[str], None] = say) -> "Records":

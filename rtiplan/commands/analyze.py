@@ -1,5 +1,6 @@
 """`rtiplan analyze`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,9 +8,9 @@ import click
 
 import rtiplan
 from rtiplan.commands import _settings
+from rtiplan.commands._arguments import read_and_arrange
+from rtiplan.commands._planning import TEAMS
 from rtiplan.commands._shared import (
-    moment,
-    read_with_progress,
     say,
     show,
 )
@@ -35,29 +36,35 @@ def command(context: click.Context, out: Path, **_: Any) -> None:
     SCORES is one or more CSV or Excel files: a vendor's export, or a row for each test with
     student, score, and date or time (in years), and perhaps tier, school, grade and window.
     """
-    show_findings(run(context), out)
+    show_findings(run(context), out, context.params["teams"])
 
 
-def run(context: click.Context, quiet: bool = False) -> "Analysis":
+def run(
+    context: click.Context, quiet: bool = False, true_effect: float | None = None
+) -> "Analysis":
     """Analyse as the context's options say, and write the files."""
     from rtiplan.reporting.outputs import FILES, output_files
 
-    reading = dict(context.params)
-    own = ("seats", "benchmark", "out", "year_end", "seed", "settings")
-    seats, benchmark, out, year_end, seed, _ = map(reading.pop, own)
+    given = dict(context.params)
+    out, _ = given.pop("out"), given.pop("settings")
     progress = (lambda step: None) if quiet else say
     repeat = _settings.file_to_write(context)
     inputs = _settings.named_files(context)
     check_targets(out, [*FILES, *repeat], inputs)
-    records = read_with_progress(reading, progress)
+    teams, extra_seats = given.pop("teams"), given.pop("extra_seats")
+    records, arguments = read_and_arrange(given, progress)
     progress("Estimating the effect and planning the seats...")
-    analysis = rtiplan.analyze(records, seats, benchmark, moment(year_end, records), seed)
-    files = output_files(analysis, _settings.chosen_options(context), progress)
+    analysis = rtiplan.analyze(records, **arguments)
+    analysis = replace(analysis, true_effect=true_effect)
+    files = output_files(analysis, _settings.chosen_options(context), progress, extra_seats)
     write_files(out, files | repeat, inputs)
+    if teams:
+        progress("Drawing the teams' pages...")
+        rtiplan.write_team_pages(analysis.plan, out / TEAMS, inputs, 1 if quiet else None)
     return analysis
 
 
-def show_findings(analysis: "Analysis", out: Path) -> None:
+def show_findings(analysis: "Analysis", out: Path, teams: bool) -> None:
     """Print what the report's first screen says."""
     from rtiplan.estimation.clock import SCHOOL_YEAR
     from rtiplan.reporting.findings import findings
@@ -67,7 +74,14 @@ def show_findings(analysis: "Analysis", out: Path) -> None:
     effect = f"{words.headline} {words.effect}"
     if analysis.true_effect is not None:
         effect += f" The truth is {points(analysis.true_effect * SCHOOL_YEAR, analysis.model)}."
-    notes = [f"Note: {note}" for note in words.notes]
+    notes = [f"Note: {note}" for note in (*words.notes, *words.analyst_notes)]
     advice = f"What to do next: {' '.join(words.advice)}"
-    show(*filter(None, [effect, words.programmes, words.verdict, words.spring, advice]), *notes)
+    show(
+        *filter(
+            None, [effect, words.programmes, *words.skills, words.verdict, words.spring, advice]
+        ),
+        *notes,
+    )
     click.echo(f"\nOpen {out / 'report.html'}. You may pass it on, but no other file beside it.")
+    if teams:
+        click.echo(f"Each school's team has a folder in {out / TEAMS}. These name students.")

@@ -56,7 +56,7 @@ def command(
     """
     if bool(ids) == everyone:
         raise click.UsageError("Give --id for each student, or else --all.")
-    from rtiplan.analysis import fit_records
+    from rtiplan.estimation.fitting import fit_records
     from rtiplan.rosters.cautions import OTHER_SCALE
 
     records = read_with_progress(reading)

@@ -31,7 +31,7 @@ def value_programmes(
     """Pool the programmes that the evidence does not tell apart. `skill` indexes `models`."""
     rows = []
     for index, level, programme in zip(skill, tier, name, strict=True):
-        effect, unit = models[index].process.effect, models[index].obs_slope
+        effect, unit = models[index].process.effect, models[index].typical_spread
         offer = Offer.average(1)
         if level == 2 and effect.programmes:
             offer = effect.programmes.offer(pd.DataFrame({programme: [1.0]}))

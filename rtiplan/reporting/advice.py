@@ -21,7 +21,7 @@ def advice(analysis: Analysis) -> list[str]:
     """Return the steps that the evidence supports, the weightiest first."""
     effect = analysis.effect
     if effect is None:
-        return ["Fill the seats by need, as the roster does, and gather the records named above."]
+        return ["Fill the seats by need, as the roster does, and gather what the records lack."]
     if not effect.verdict_stands:
         return [
             "Fill the seats by need, as the roster does. Find out why the check failed before you "
@@ -38,7 +38,9 @@ def advice(analysis: Analysis) -> list[str]:
         schools = analysis.audit.schools
         loose = int((~schools.accounted_for).sum())
         who = f"In {loose:,} of the schools, keep" if 0 < loose < len(schools) else "Keep"
-        steps.append(f"{who} more closely to the cut score, or place by a recorded rating.")
+        rostered = analysis.audit.cuts.rule.str.startswith("roster").any()
+        rule = "the roster" if rostered else "the cut score, or place by a recorded rating"
+        steps.append(f"{who} more closely to {rule}.")
     return steps
 
 
@@ -75,7 +77,7 @@ def _on_programmes(effect: Effect, analysis: Analysis) -> list[str]:
         return []
     step = "Keep Tier 2. It helps as a whole, but the records do not show that each programme does."
     if NOT_RECORDED in table.index:
-        step += " Give every spell's programme in the interventions file."
+        step += " Record the programme of every seat."
     elif 2 * table.compared.sum() <= len(table):
         step += " To compare them, run one in each grade, or choose between them by lottery."
     return [step]

@@ -10,7 +10,6 @@ from rtiplan.estimation.effect.result import Effect
 from rtiplan.estimation.privacy import average_step
 from rtiplan.estimation.programmes import programmes_in_use
 from rtiplan.estimation.records import Records
-from rtiplan.reporting.summaries import in_grade_order
 
 _GAINS = ["mean", "lower", "upper"]
 
@@ -26,8 +25,7 @@ def gains_by(effect: Effect, grouping: str) -> pd.DataFrame:
     departure = breakdown.draws - effect.flat("effect")[:, None]
     lower, upper = np.quantile(departure, [0.025, 0.975], axis=0)
     table["departs"] = ((lower > 0) * 1 - (upper < 0)) * table.compared * effect.verdict_stands
-    table = table[~table.small]
-    return table.loc[in_grade_order(table.index)] if grouping == "grade" else table
+    return table[~table.small]
 
 
 def programmes(effect: Effect) -> pd.DataFrame:

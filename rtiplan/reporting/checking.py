@@ -7,8 +7,11 @@ import pandas as pd
 
 from rtiplan.estimation.account import FATES
 from rtiplan.estimation.arrays import starts
+from rtiplan.estimation.calendar import grade_places
 from rtiplan.estimation.clock import Clock
+from rtiplan.estimation.reading.measures import subject_area
 from rtiplan.estimation.reading.reader import MENDED
+from rtiplan.estimation.reading.text import some_titles
 from rtiplan.estimation.records import Records
 
 FILES = ("rows.csv", "counts.csv", "records.csv")
@@ -27,6 +30,7 @@ def describe(records: Records, show_all: bool = False) -> str:
     terms = " + ".join(f"{totals[fate]:,} {fate}" for fate in FATES if totals.get(fate))
     sections.append(textwrap.fill(f"In all: {totals.sum():,} rows = {terms}.", 100))
     sections.append(_summary(records, show_all))
+    sections += [textwrap.fill(line, 100) for line in other_measures(records)]
     sections += [textwrap.fill(f"Note: {note}", 100) for note in records.notes]
     return "\n\n".join(sections)
 
@@ -83,7 +87,7 @@ def _summary(records: Records, show_all: bool) -> str:
         highest=("score", "max"),
         then_supported=("seated", "sum"),
     )
-    windows = windows.sort_values(["grade", "first"])
+    windows = windows.sort_values(["grade", "first"], key=grade_places)
     windows[["first", "last"]] = windows[["first", "last"]].map(records.clock.spell)
     shown = windows if show_all else windows.head(_WINDOWS_SHOWN)
     text = shown.rename(columns={"then_supported": "then in Tier 2 or 3"})
@@ -91,6 +95,28 @@ def _summary(records: Records, show_all: bool) -> str:
     if len(shown) < len(windows):
         lines.append(f"and {len(windows) - len(shown):,} more (--all)")
     return "\n".join(lines)
+
+
+def other_measures(records: Records) -> list[str]:
+    """Say which other measures inform the forecasts, and which further ones could."""
+
+    def listed(counts: dict[str, int]) -> str:
+        return some_titles(f"{name} ({count:,} scores)" for name, count in counts.items())
+
+    lines, area = [], subject_area(records.measure or "")
+    if records.others:
+        used = records.others.table.measure.value_counts(sort=False).to_dict()
+        lines.append(f"Other measures in use: {listed(used)}.")
+    unused = records.unused_measures
+    apart = {n: c for n, c in unused.items() if area and subject_area(n) not in (area, None)}
+    if usable := {name: count for name, count in unused.items() if name not in apart}:
+        lines.append(
+            "Other measures that --also could add, each on its own scale, if they are of the same "
+            f"skill: {listed(usable)}."
+        )
+    if apart:
+        lines.append(f"Measures that seem to be of another skill, for --skill: {listed(apart)}.")
+    return lines
 
 
 def tables(records: Records) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:

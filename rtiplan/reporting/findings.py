@@ -1,5 +1,6 @@
 """An analysis in plain words, for the report and the terminal."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -7,9 +8,11 @@ from typing import NamedTuple
 from rtiplan.analysis import Analysis
 from rtiplan.estimation.clock import SCHOOL_YEAR
 from rtiplan.estimation.effect.equation import PUBLISHED_RETENTION
+from rtiplan.estimation.effect.other_outcome import OutcomeEffect
 from rtiplan.estimation.effect.result import Effect, Estimate, unfair
 from rtiplan.estimation.errors import attempt
-from rtiplan.estimation.privacy import SMALLEST_CELL, few
+from rtiplan.estimation.privacy import SMALLEST_CELL, few, two_figures
+from rtiplan.estimation.reading.measures import subject_area
 from rtiplan.reporting import breakdowns, summaries
 from rtiplan.reporting.advice import advice
 from rtiplan.reporting.evidence import Evidence
@@ -17,10 +20,11 @@ from rtiplan.reporting.pages import percent, points, when
 from rtiplan.reporting.years import spring_results, year_name
 
 _BASIS = {
-    "cut": "It compares seated students with classmates who scored a little above the cut, after "
+    "cut": "It compares seated students with classmates who stood a little above the cut, after "
     "allowing for each student's earlier scores and for the bounce that follows a bad day.",
     "rule": "Scores alone do not account for every seat, so it uses only the part of each "
-    "placement that the recorded rule decided: the cut score, or a recorded rating or lottery. "
+    "placement that the recorded rule decided: the cut score, a roster, or a recorded rating "
+    "or lottery. "
     "That holds whatever teachers knew, provided that nothing else changes at the cut, but it is "
     "less precise than a strict cut would be.",
     "placements": "No cut score explains enough of the placements, so it compares seated students "
@@ -38,6 +42,8 @@ _FAIRNESS = {
     "failed": ("No", "Students on the two sides of the cut may not be alike."),
 }
 _MOST_PROGRAMMES_NAMED = 6
+TECHNICAL = re.compile(r"^Students (of|who|with)|--\w|`|\w_\w|rtiplan \w|interventions file")
+"""Finds a count of rows, or the name of an option, a column or a file: not for a board."""
 
 
 class Card(NamedTuple):
@@ -63,7 +69,10 @@ class Findings:
     spring: str | None  # what happened, once the spring screening has been sat
     seats: str
     advice: tuple[str, ...]
-    notes: tuple[str, ...]
+    notes: tuple[str, ...]  # for the board
+    analyst_notes: tuple[str, ...]  # these count rows, or name an option or a file
+    outcome: str | None  # the effect on another test
+    skills: tuple[str, ...]  # the effect in each further skill
 
 
 def findings(analysis: Analysis, evidence: Evidence | None = None) -> Findings:
@@ -76,6 +85,10 @@ def findings(analysis: Analysis, evidence: Evidence | None = None) -> Findings:
         verdict += " But that takes the scores as honest and complete, and a check of that failed."
     elif effect and effect.route == "cut" and not analysis.model.effect_is_known:
         verdict += " The doubt comes from the number of tests and their noise."
+    notes = notes_on(analysis)
+    technical = [
+        note for note in notes if note not in analysis.plan.notes or TECHNICAL.search(note)
+    ]
     return Findings(
         headline=_headline(analysis),
         effect=_size(effect) if effect else analysis.no_effect_reason or "",
@@ -88,8 +101,39 @@ def findings(analysis: Analysis, evidence: Evidence | None = None) -> Findings:
         spring=_spring(analysis),
         seats=seats,
         advice=(*advice(analysis), f"{seats} Check it with teachers."),
-        notes=tuple(notes_on(analysis)),
+        notes=tuple(note for note in notes if note not in technical),
+        analyst_notes=tuple(technical),
+        outcome=_outcome(evidence.parts["outcome"].effect)
+        if evidence and "outcome" in evidence.parts
+        else None,
+        skills=_further_skills(analysis),
     )
+
+
+def _outcome(effect: OutcomeEffect) -> str:
+    mean, lower, upper = (
+        f"{two_figures(gain * SCHOOL_YEAR):g}" for gain in (effect.mean, *effect.interval())
+    )
+    said = (
+        f"On {effect.measure}, a school year in Tier 2 adds {mean} points, with a 95% range of "
+        f"{lower} to {upper}."
+    )
+    if effect.doubts:
+        return f"{said} That cannot be relied on. {effect.doubts[0]}"
+    return said + " So these records cannot tell whether it helps there." * (not effect.sign)
+
+
+def _further_skills(analysis: Analysis) -> tuple[str, ...]:
+    said = []
+    for name, fit in list(analysis.skills.fits.items())[1:] if analysis.skills else []:
+        if not isinstance(fit, Effect):
+            said.append(f"In {name}, these records cannot show whether Tier 2 works.")
+            continue
+        finding = "it is shown to help" if fit.model.effect_is_shown else "it is not shown to help"
+        said.append(
+            " ".join(filter(None, [f"In {name}, {finding}.", _size(fit), _programmes(fit)]))
+        )
+    return tuple(said)
 
 
 def _spring(analysis: Analysis) -> str | None:
@@ -256,6 +300,13 @@ def notes_on(analysis: Analysis) -> list[str]:
         notes.append(
             "The records hold too few screenings to show how fast students grow, so the roster "
             "ranks them but gives no year-end forecast."
+        )
+    area = subject_area(records.measure or "")
+    if not records.others and any(
+        subject_area(name) in (area, None) for name in records.unused_measures
+    ):
+        notes.append(
+            "The files hold other measures, which --also could add. 'rtiplan check' lists them."
         )
     if counts := records.set_aside.reason.value_counts().sort_index().to_dict():
         reasons = "; ".join(f"{reason}: {few(count)}" for reason, count in counts.items())

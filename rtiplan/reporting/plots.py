@@ -123,3 +123,17 @@ def seats_plot(curve: pd.DataFrame) -> Figure:
     axes.set(xlabel="More seats, each in the school where it does most", xlim=(0, None))
     axes.set(ylabel="Points of shortfall closed", ylim=(0, None))
     return figure_of(axes)
+
+
+def standing_plot(shares: pd.DataFrame) -> Figure:
+    """Draw the middle of each range, with a line for each year. `shares` is (years, seasons)."""
+    axes, markers = new_axes(2.6, right=0.84), "osD^v"
+    for age, (year, row) in enumerate(shares[::-1].iterrows()):
+        middles = [np.nan if each is None else (each.low + each.high) / 200 for each in row]
+        look: dict = {"color": GREY if age else INK, "linewidth": 1.2 if age else 2.4}
+        axes.plot(shares.columns.astype(str), middles, marker=markers[age % 5], label=year, **look)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    low, high = axes.get_ylim()
+    axes.set(ylabel="At the benchmark", ylim=(max(low - 0.1, 0), min(high + 0.1, 1)))
+    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure_of(axes)

@@ -56,10 +56,13 @@ def standings(records: Records) -> Floats:
 
 def against_rule(records: Records, roster: pd.DataFrame) -> AgainstRule:
     """Compare the plan with a cut that fills as many seats, at one percentile in each grade."""
-    planned = roster.tier > 1
+    planned = roster.tier == 2
     student = records.table.student.cat.categories.get_indexer(roster.student)
     standing = pd.Series(standings(records)[student], roster.index)
-    queue = standing.groupby(roster.school).rank(method="first", na_option="bottom")
+    # Tier 3 is the same under both.
+    queue = (
+        standing.fillna(np.inf).where(roster.tier < 3).groupby(roster.school).rank(method="first")
+    )
     by_rule = queue <= planned.groupby(roster.school).transform("sum")
     seated = {"none": planned & False, "rule": by_rule, "plan": planned}
     shortfall, reaching = (
@@ -87,5 +90,5 @@ def against_rule(records: Records, roster: pd.DataFrame) -> AgainstRule:
         schools.assign(below=schools.below / schools.students).reset_index(),
         by_rule,
         int((planned & ~by_rule).sum()),
-        int((~planned & (roster.chance < 0.5)).sum()),
+        int(((roster.tier == 1) & (roster.chance < 0.5)).sum()),
     )

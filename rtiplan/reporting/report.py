@@ -9,29 +9,37 @@ from markupsafe import Markup
 
 from rtiplan.analysis import Analysis
 from rtiplan.causal.verdict import Verdict
+from rtiplan.estimation.calendar import in_grade_order
 from rtiplan.estimation.clock import SCHOOL_YEAR
 from rtiplan.estimation.errors import attempt
-from rtiplan.estimation.privacy import SMALLEST_CELL, few, two_figures
-from rtiplan.reporting import breakdowns, plots, summaries
-from rtiplan.reporting.evidence import Evidence
-from rtiplan.reporting.findings import findings
+from rtiplan.estimation.privacy import SMALLEST_CELL, few, rounded_score, to_tens, two_figures
+from rtiplan.reporting import benchmark_tables, breakdowns, plots, summaries
+from rtiplan.reporting.evidence import PART_NAMES, Evidence
+from rtiplan.reporting.findings import TECHNICAL, findings
 from rtiplan.reporting.pages import points, render_page, when
 from rtiplan.reporting.years import year_name
 
 # Each section has a template of its name, which is given the evidence of that name as `part`.
-_SECTIONS = {
+_FOR_THE_BOARD = {
+    "standing": "How many students are at the benchmark?",
+    "gaps": "Is the gap closing?",
     "spring": "What happened in {year}?",
+    "programmes": "Which programmes work?",
+    "outcome": "Does it show on another test?",
+    "for_whom": "For whom, and for how long?",
+    "subgroups": "Who needs support, and who gets it?",
+    "movement": "How do students move between tiers?",
+    "more_seats": "What would more seats buy?",
+    "budget": "What would the budget for {plan_year} buy?",
+}
+_FOR_THE_ANALYST = {
     "placements": "How were the seats given out?",
     "graph": "Is the comparison fair?",
     "checks": "Does the comparison pass its checks?",
     "estimates": "How much does Tier 2 add?",
-    "programmes": "Which programmes work?",
-    "for_whom": "For whom, and for how long?",
     "sensitivity": "Could teachers' judgement explain it?",
-    "movement": "How do students move between tiers?",
-    "subgroups": "Who needs support, and who gets it?",
     "against_rule": "Does the plan beat the present rule?",
-    "more_seats": "What would more seats buy?",
+    "screener": "Is the screener any good?",
     "backtest": "Can the forecasts be trusted?",
     "records": "Which records were used?",
 }
@@ -50,17 +58,23 @@ def render_report(analysis: Analysis, evidence: Evidence) -> str:
     spell, calendar = partial(points, model=analysis.model), analysis.records.calendar
     year = year_name(calendar.year, calendar.clock)
     plan_year = year_name(analysis.plan.school_year, calendar.clock)
-    sections = {name: title.format(year=year) for name, title in _SECTIONS.items()}
-    if not calendar.spring_was_sat:
-        del sections["spring"]
-    if analysis.effect is None:
-        sections = {name: title for name, title in sections.items() if name not in _OF_THE_EFFECT}
+    left_out = set(PART_NAMES) - {*evidence.parts, *evidence.missing}
+    left_out |= set() if analysis.effect else set(_OF_THE_EFFECT)
+    sections = {
+        name: title.format(year=year, plan_year=plan_year)
+        for name, title in (_FOR_THE_BOARD | _FOR_THE_ANALYST).items()
+        if name not in left_out
+    }
     filters: dict = {
         "points": spell,
         "count": few,
         "shown": lambda figure: "hidden" if pd.isna(figure) else figure,
         "total": partial(_total, std=analysis.model.obs_std),
-        "money": lambda amount: f"{two_figures(amount):,.12g}",
+        "cut": lambda score: (
+            rounded_score(score, analysis.model.obs_std, 20) if np.isfinite(score) else "none"
+        ),
+        "tens": to_tens,
+        "rough": lambda amount: f"{two_figures(amount):,.12g}",
         "when": partial(when, clock=calendar.clock),
     }
     return render_page(
@@ -75,6 +89,10 @@ def render_report(analysis: Analysis, evidence: Evidence) -> str:
         spell=spell,
         smallest=SMALLEST_CELL,
         sections=sections,
+        for_the_analyst=_FOR_THE_ANALYST,
+        is_technical=TECHNICAL.search,
+        benchmark_tables=benchmark_tables,
+        year_name=partial(year_name, clock=calendar.clock),
         year=year,
         plan_year=plan_year,
         benchmarks=_benchmarks(analysis.plan.roster),
@@ -110,7 +128,7 @@ def _benchmarks(roster: pd.DataFrame) -> str:
     scores = roster.groupby("grade").benchmark.unique()
     return "; ".join(
         f"grade {grade}: {' or '.join(f'{score:.10g}' for score in sorted(scores[grade]))}"
-        for grade in summaries.in_grade_order(scores.index)
+        for grade in in_grade_order(scores.index)
     )
 
 

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from rtiplan.colours import ALERT, GREY, INK, TINT
 from rtiplan.estimation.arrays import Floats
 from rtiplan.estimation.clock import Clock
+from rtiplan.reporting.monitoring import Monitoring
 from rtiplan.reporting.pages import render_page
 from rtiplan.reporting.students import StudentProgress
 
@@ -26,7 +27,28 @@ _ROUND_NUMBERS = MaxNLocator(10, steps=[1, 2, 5, 10])
 
 def chart_svg(progress: StudentProgress) -> str:
     """Draw this year's scores, the goal line and the forecasts."""
-    marks = _marks(progress)
+    return _svg(_marks(progress), progress.clock)
+
+
+def probes_svg(probes: Monitoring, clock: Clock) -> str:
+    """Draw another measure's scores against their own goal line."""
+    assert probes.goal
+    goal = np.array([[probes.goal.end_time], [probes.goal.end_score]])
+    dots = [("benchmark", goal), ("other test", np.array([probes.times, probes.scores]))]
+    return _svg([*_lines(probes), *dots], clock)
+
+
+def _lines(series: Monitoring) -> list[Mark]:
+    assert series.goal
+    span = np.array([series.goal.start_time, series.goal.end_time])
+    lines = [("goal line", np.array([span, series.goal.at(span)]))]
+    if trend := series.trend:
+        span = series.monitored[0][[0, -1]]
+        lines.append(("trend line", np.array([span, trend[0] + trend[1] * span])))
+    return lines
+
+
+def _svg(marks: list[Mark], clock: Clock) -> str:
     everything = np.hstack([points for _, points in marks])
     low, high = np.nanmin(everything, axis=1), np.nanmax(everything, axis=1)
     margin = np.where(high > low, _MARGINS * (high - low), 1)
@@ -39,7 +61,7 @@ def chart_svg(progress: StudentProgress) -> str:
         height = np.interp(score, (low[1], high[1]), (_BOTTOM, _TOP))
         return np.where(np.isnan(height), _BOTTOM - 3.5, height).round(1).tolist()
 
-    clock, scores = progress.clock, _ticks(low[1], high[1])
+    scores = _ticks(low[1], high[1])
     times = _month_ticks(clock, low[0], high[0]) if clock.origin else _ticks(low[0], high[0])
     return render_page(
         "student_chart.svg",
@@ -72,11 +94,7 @@ def _marks(progress: StudentProgress) -> list[Mark]:
     edges = np.flatnonzero(np.diff(tier > 1, prepend=False, append=False)).reshape(-1, 2)
     spells = np.append(time, progress.schedule[0])[edges]
     seats = [("placed in support", np.array([s, [np.nan] * 2])) for s in spells if s[1] > s[0]]
-    span = np.array([goal.start_time, goal.end_time])
-    lines.append(("goal line", np.array([span, goal.at(span)])))
-    if trend := progress.trend:
-        span = progress.monitored[0][[0, -1]]
-        lines.append(("trend line", np.array([span, trend[0] + trend[1] * span])))
+    lines += _lines(progress.screener)
     dots: list[Mark] = [("benchmark", np.array([[goal.end_time], [progress.benchmark]]))]
     for label, kind in (("screening", 1), ("other test", 0)):
         if (rows := (screening == kind) & ~np.isnan(score)).any():

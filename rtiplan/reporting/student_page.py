@@ -13,7 +13,7 @@ from rtiplan.estimation.values import Several, several
 from rtiplan.estimation.workers import Workers, run_tasks
 from rtiplan.files import Location, write_files
 from rtiplan.reporting.pages import points, render_page, when
-from rtiplan.reporting.student_chart import chart_svg
+from rtiplan.reporting.student_chart import chart_svg, probes_svg
 from rtiplan.reporting.students import StudentProgress
 from rtiplan.rosters.cautions import OTHER_SCALE
 
@@ -36,32 +36,48 @@ def write_student_pages(
     students = several(students)
     for other in (each for each in students if not isinstance(each, StudentProgress)):
         raise WrongTypeError.of(other, "the result of student_progress")
-    pages = run_tasks(render_student, students, workers, "Pages", _SECONDS_A_PAGE * len(students))
-    names = [_file_name(progress.student) for progress in students]
+    pages = render_students(students, workers)
+    names = [file_name(progress.student) for progress in students]
     write_files(folder, dict(zip(names, pages, strict=True)), inputs)
     return names
 
 
-def _file_name(student: str) -> str:
-    """Name a file for its student. A digest keeps apart the IDs that no file name could hold."""
-    stem = re.sub(r"[^\w-]", "_", student, flags=re.ASCII)[:60]
-    if stem != student:
-        stem += "." + hashlib.sha256(student.encode()).hexdigest()[:10]
-    return f"student-{stem}.html"
+def file_name(student: str) -> str:
+    """Name a file for its student."""
+    return f"student-{safe_stem(student)}.html"
+
+
+def safe_stem(label: str) -> str:
+    """Return a label as a file's name. A digest keeps apart those that no name could hold."""
+    stem = re.sub(r"[^\w-]", "_", label, flags=re.ASCII)[:60]
+    return stem if stem == label else f"{stem}.{hashlib.sha256(label.encode()).hexdigest()[:10]}"
+
+
+def render_students(students: list[StudentProgress], workers: Workers) -> list[str]:
+    """Return each student's page."""
+    return run_tasks(render_student, students, workers, "Pages", _SECONDS_A_PAGE * len(students))
 
 
 def render_student(progress: StudentProgress) -> str:
     """Return the page's HTML."""
-    goal, trend, tests = progress.goal, progress.trend, progress.tests
+    series, tests = progress.monitoring, progress.tests
     scored = tests.time.to_numpy()[~np.isnan(tests.score.to_numpy())]
+    last = max(
+        [*scored[-1:], *(each.times[-1] for each in progress.other_measures)], default=np.inf
+    )
     return render_page(
         "student.html",
         _FILTERS,
         progress=progress,
         other_scale=OTHER_SCALE,
-        chart=goal and chart_svg(progress),
-        points_after_baseline=len(progress.monitored[0]),
-        weekly_trend=trend and trend[1] * WEEK,
-        weekly_goal=goal and goal.slope * WEEK,
-        weeks_since_test=(progress.schedule[0] - scored[-1]) / WEEK if len(scored) else 0,
+        chart=progress.goal and chart_svg(progress),
+        others=[
+            (each, each.goal and probes_svg(each, progress.clock))
+            for each in progress.other_measures
+        ],
+        read_on=None if series is progress.screener else series.measure,
+        points_after_baseline=len(series.monitored[0]),
+        weekly_trend=series.trend and series.trend[1] * WEEK,
+        weekly_goal=series.goal and series.goal.slope * WEEK,
+        weeks_since_test=(progress.schedule[0] - last) / WEEK,
     )

@@ -14,18 +14,16 @@ from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.model import GrowthModel, ModelSource, model_of
 from rtiplan.estimation.growth.outlook import Outlook
 from rtiplan.estimation.programmes import NOT_RECORDED, programmes_as_placed
-from rtiplan.estimation.records import Records
+from rtiplan.estimation.records import Records, check_records
 from rtiplan.progress_rules import (
     GoalLine,
     Progress,
-    four_point_rule,
-    scored_after,
-    trend_line,
-    trend_line_rule,
 )
+from rtiplan.reporting.monitoring import Monitoring, other_measures_of
+from rtiplan.rosters.benchmarks import Benchmark
 from rtiplan.rosters.cautions import OTHER_SCALE
-from rtiplan.rosters.planner import Benchmark, plan
 from rtiplan.rosters.schedule import Moment
+from rtiplan.rosters.situation import Situation, situation_of
 
 MAX_STUDENTS = 10_000
 _STEPS, _NEVER_SURE = 12, 1e-9
@@ -55,6 +53,8 @@ class StudentProgress:
     model_fits: bool  # False if the scores look like another test's than the model's
     programmes: tuple[str, ...] = ()  # the student's own in Tier 2, or else those of their grade
     programme_is_unproven: bool = False  # another is shown to help, and this one is not
+    other_measures: tuple[Monitoring, ...] = ()  # this year's probes and other tests
+    name: str | None = None
 
     def __repr__(self) -> str:
         chance = "unknown" if self.probability is None else f"{self.probability:.2f}"
@@ -72,25 +72,30 @@ class StudentProgress:
         return None if forecast is None else float(forecast.chance.iloc[-1])
 
     @cached_property
-    def monitored(self) -> tuple[Floats, Floats]:
-        """The times and scores after the start of the goal line."""
-        start = self.goal.start_time if self.goal else np.inf
-        return scored_after(self.tests.time.to_numpy(), self.tests.score.to_numpy(), start)
+    def screener(self) -> Monitoring:
+        """The screener's own scores, against `goal`."""
+        time, score = (self.tests[name].to_numpy() for name in ("time", "score"))
+        return Monitoring(self.measure, time, score, self.goal)
 
     @cached_property
+    def monitoring(self) -> Monitoring:
+        """The measure that the two rules read: that with most scores against its goal line."""
+        return max((self.screener, *self.other_measures), key=lambda each: len(each.monitored[0]))
+
+    @property
     def four_point(self) -> Progress:
         """The four-point rule's verdict."""
-        return four_point_rule(*self.monitored, self.goal) if self.goal else Progress.TOO_FEW
+        return self.monitoring.four_point
 
-    @cached_property
-    def trend(self) -> tuple[float, float] | None:
-        """The trend line's intercept and slope, once the rule has enough scores."""
-        return None if self.trend_line is Progress.TOO_FEW else trend_line(*self.monitored)
-
-    @cached_property
+    @property
     def trend_line(self) -> Progress:
         """The trend-line rule's verdict."""
-        return trend_line_rule(*self.monitored, self.goal) if self.goal else Progress.TOO_FEW
+        return self.monitoring.trend_line
+
+    @property
+    def trend(self) -> tuple[float, float] | None:
+        """The trend line's intercept and slope, once the rule has enough scores."""
+        return self.monitoring.trend
 
 
 def student_progress(
@@ -101,42 +106,60 @@ def student_progress(
     year_end: Moment | None = None,
 ) -> list[StudentProgress]:
     """Return the progress of these students, or of all who are in the latest school year."""
-    model = model_of(model)
-    seating = plan(model, records, 0, benchmark, schedule_to(records, year_end))
-    roster = seating.roster.set_index("student")
-    names = list(roster.index) if students is None else _known(students, roster.index, records)
+    model = model_of(model).with_other_measures(check_records(records))
+    situation = situation_of(model, records, benchmark, schedule_to(records, year_end))
+    current = pd.Index(situation.facts["student"])
+    names = list(current) if students is None else _known(students, current, records)
     if len(names) > MAX_STUDENTS:
         raise RtiplanError(
             f"That is {len(names):,} students, and the limit is {MAX_STUDENTS:,} at a time. "
             "Name those that you need."
         )
-    decision, end = seating.schedule[0], seating.schedule[-1]
+    return progress_in(situation, names)
+
+
+def progress_in(situation: Situation, names: Sequence[str]) -> list[StudentProgress]:
+    """Return the progress of some of a plan's students."""
+    records, model = situation.records, situation.model
+    decision, end = situation.year.times[[0, -1]].tolist()
     now, year = records.calendar.now, records.calendar.year_of(decision)
+    wanted = pd.Index(situation.facts["student"]).isin(names)
+    labels, outlook = situation.students[wanted], situation.outlook.only(wanted)
     table = records.table.assign(tier=_tiers_so_far(records))
     rows = table.student.isin(names).to_numpy() & (records.history.first | (table.time <= now))
-    table, outlook = table[rows], seating.outlook.only(roster.index.isin(names))
-    history = outlook.history
+    table, history, targets = table[rows], outlook.history, situation.benchmark[wanted]
     table = table.assign(screening=table.window >= 0, this_year=table.year >= year)
-    targets = roster.benchmark[table.student[history.first].astype(str)].to_numpy()
-    times = np.linspace(decision, end, _STEPS + 1)
-    latest, labels = table[ends(history.first)], seating.roster[roster.index.isin(names)]
-    shares = programmes_as_placed(records, latest.assign(grade=labels.grade.to_numpy()))
+    times, latest = np.linspace(decision, end, _STEPS + 1), table[ends(history.first)]
+    shares = programmes_as_placed(records, labels)
     if model.programmes:
         outlook = replace(outlook, offer=model.programmes.offer(shares))
     paths = _paths(records, latest, outlook, times, targets)
     unproven = outlook.offer.unproven if outlook.offer else np.zeros(len(latest), dtype=bool)
+    others: list[tuple[Monitoring, ...]] = [()] * len(latest)
+    if records.others:
+        level = (model.scale.to_scaled(targets) - outlook.norms.mean) / outlook.norms.spread
+        others = other_measures_of(
+            records,
+            model.joint_model(records),
+            latest.student.cat.codes.to_numpy(dtype=np.int64),
+            labels.grade.tolist(),
+            np.where(outlook.is_known, level, np.nan),
+            year,
+            end,
+        )
 
     effect_is_estimated = bool(model.treat_eff or model.treat_std or model.process.effect.curve)
-    model_fits = not any(OTHER_SCALE in note for note in seating.notes)
+    model_fits = not any(OTHER_SCALE in note for note in situation.first_notes)
     tests = table[["time", "score", "tier", "screening", "this_year"]]
     numbers, programmes, found = tests.to_numpy(float), shares.columns.to_numpy(object), {}
-    for (name, school, grade), own, target, known, share, in_doubt, without, supported in zip(
+    for (name, school, grade), own, target, known, share, in_doubt, more, without, supported in zip(
         labels[["student", "school", "grade"]].to_numpy(str).tolist(),
         group_rows(history.student),
         targets.tolist(),
         outlook.is_known,
         shares.to_numpy(),
         unproven.tolist(),
+        others,
         *paths,
         strict=True,
     ):
@@ -161,6 +184,7 @@ def student_progress(
             model_fits=model_fits,
             programmes=tuple(programmes[(share > 0) & (programmes != NOT_RECORDED)]),
             programme_is_unproven=in_doubt,
+            other_measures=more,
         )
     return [found[name] for name in names]
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 from rtiplan.auditing.tables import Audit
 from rtiplan.estimation.arrays import previous, starts
+from rtiplan.estimation.calendar import in_grade_order
 from rtiplan.estimation.errors import NotEstimableError
 from rtiplan.estimation.privacy import (
     SMALLEST_CELL,
@@ -33,12 +34,6 @@ from rtiplan.reporting.years import SpringResults, supported_this_year
 _ALL = "All grades"
 _FEWEST_BESIDE_A_CUT = 3  # on each side, or the cut would mark one child's score
 _BIN_EDGES = np.array([-8, -5, -3, -2, -1, 0, 1, 2, 3, 5, 8])  # in steps of about a quarter SD
-
-
-def in_grade_order(grades: Iterable[str]) -> list[str]:
-    """Sort grades as a school would, with kindergarten and the years before it first."""
-    early = {"PK": -2, "TK": -1}
-    return sorted(set(grades), key=lambda x: (int(x) if x.isdecimal() else early.get(x, 0), x))
 
 
 def _ranges(shares: Iterable[float], students: Iterable[float]) -> list[ShareRange | None]:
@@ -123,7 +118,9 @@ def movement(records: Records) -> pd.DataFrame:
 
 def subgroups(records: Records, roster: pd.DataFrame) -> dict[str, pd.DataFrame | None]:
     """Return need and support in each group of the roster. None is a table that is withheld."""
-    student = records.table.student.cat.categories.get_indexer(roster.student)
+    students = records.table.student.cat.categories
+    roster = roster[roster.student.isin(students)].drop_duplicates("student")
+    student = students.get_indexer(roster.student)
     facts = pd.DataFrame(
         {
             "supported": supported_this_year(records)[student],

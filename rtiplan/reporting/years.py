@@ -1,17 +1,16 @@
 """The latest school year: who had support in it, and what its spring screening showed."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rtiplan.estimation.arrays import Bools, following
+from rtiplan.estimation.calendar import grade_places
 from rtiplan.estimation.clock import WEEK, Clock
 from rtiplan.estimation.errors import NotEstimableError
 from rtiplan.estimation.records import Records
-from rtiplan.rosters.limits import by_grade
-from rtiplan.rosters.planner import Benchmark
+from rtiplan.rosters.benchmarks import Benchmark, where_given
 
 _NEAR = 6 * WEEK  # a test this close to a screening's usual date belongs to it
 
@@ -58,13 +57,13 @@ def spring_results(records: Records, benchmark: Benchmark) -> SpringResults:
     tests = records.table[rows].assign(
         supported=supported_this_year(records)[records.column("student")[rows]]
     )
-    if isinstance(benchmark, Mapping | pd.Series):
-        benchmark = dict.fromkeys(tests.grade.unique(), np.nan) | dict(benchmark.items())
-    goal = by_grade(benchmark, tests, "benchmark", lambda score, _: score)
+    goal = where_given(benchmark, tests)
     tests = tests.assign(at_benchmark=tests.score >= goal)[~np.isnan(goal)]
     if tests.empty:
         raise NotEstimableError("No grade that sat the spring screening has a benchmark.")
     table = tests.groupby(["grade", "supported"], observed=True).at_benchmark.agg(
         students="size", at_benchmark="sum", share="mean"
     )
-    return SpringResults(table.reset_index())
+    return SpringResults(
+        table.reset_index().sort_values(["grade", "supported"], key=grade_places, ignore_index=True)
+    )

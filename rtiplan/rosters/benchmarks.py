@@ -1,14 +1,26 @@
 """Refusing a benchmark that is on another scale than its grade's scores."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
 from rtiplan.estimation.arrays import Floats
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.outlook import Outlook
+from rtiplan.rosters.limits import by_grade
+
+Benchmark = float | Mapping[str, float]
 
 _FURTHEST = 3.5  # SDs from a grade's mean: about one student in 4,000 lies beyond
 _FURTHEST_ABOVE_UNSEEN = 10.0  # the youngest can grow by six of the autumn's SDs by spring
+
+
+def where_given(benchmark: Benchmark, tests: pd.DataFrame) -> Floats:
+    """Return the benchmark of each test's grade, and NaN for a grade that has none."""
+    if isinstance(benchmark, Mapping | pd.Series):
+        benchmark = dict.fromkeys(tests.grade.unique(), np.nan) | dict(benchmark.items())
+    return by_grade(benchmark, tests, "benchmark", lambda score, _: score)
 
 
 def check_benchmarks(benchmark: Floats, grade: np.ndarray, outlook: Outlook) -> None:

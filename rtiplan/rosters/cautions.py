@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from rtiplan.estimation.arrays import Bools, Ints, ends, group_means, latest
+from rtiplan.estimation.arrays import Bools, Floats, Ints, ends, group_means, latest
 from rtiplan.estimation.calendar import Calendar
 from rtiplan.estimation.clock import WEEK
 from rtiplan.estimation.errors import RtiplanError
@@ -14,6 +14,7 @@ from rtiplan.estimation.reading.text import some_titles
 from rtiplan.estimation.records import Records
 from rtiplan.planning.decision import Decision
 from rtiplan.planning.problem import Problem
+from rtiplan.rosters.enrolment import Enrolment
 
 _FAR, _STANDARD_ERRORS = 1.5, 3.0  # SDs of scores, and standard errors of their mean on top
 _IMPOSSIBLE = 4.0  # SDs of scores: no class lies this far from the ones that a fit has seen
@@ -47,11 +48,12 @@ def _evidence_note(model: GrowthModel) -> str:
     )
 
 
-def decision_notes(decision: Decision, model: GrowthModel, roster: pd.DataFrame) -> list[str]:
+def decision_notes(
+    decision: Decision, action: Ints, model: GrowthModel, roster: pd.DataFrame
+) -> list[str]:
     """Say how the seats were filled, the weight of the evidence first."""
     problem = decision.problem
     notes = [_evidence_note(model)] * decision.by_need
-    action = roster.tier.to_numpy() - 1
     if "tier_by_shortfall" in roster and (lower := roster.tier < roster.tier_by_shortfall).any():
         notes.append(
             "Students in need who get less support under this objective than under the default: "
@@ -155,10 +157,9 @@ def extrapolation_notes(outlook: Outlook) -> list[str]:
     ]
 
 
-def next_year_notes(calendar: Calendar, outlook: Outlook, leavers: int) -> list[str]:
+def next_year_notes(calendar: Calendar, end: float, outlook: Outlook, leavers: int) -> list[str]:
     """Say what a plan that ends in a later school year supposes."""
-    horizon = outlook.horizon
-    if not horizon.school_years.any() or horizon.is_continuous:
+    if calendar.year_of(end) <= calendar.year or outlook.horizon.is_continuous:
         return []
     note = "The plan ends in a later school year, and supposes that no support runs in the summer."
     if outlook.is_known.all():
@@ -182,35 +183,57 @@ def floor_notes(excluded_below: Bools) -> list[str]:
     return [f"Students below the floor who are excluded, and so get no seat: {few(count)}."]
 
 
-def roster_notes(
-    problem: Problem, records: Records, roster: pd.DataFrame, by_grade: bool
-) -> tuple[str, ...]:
-    """Return the cautions about the records and the settings that apply."""
-    times = problem.year.times
-    to_start = max(times[0] - records.calendar.now, 0) / WEEK
-    stale = (roster.weeks_since_test - to_start > 16).sum()  # seated or not, or it would tell which
-    unscored = roster.latest_score.isna().sum()
-    year = records.column("year")
+def settings_notes(
+    times: Floats, students: pd.DataFrame, chance: Floats, by_grade: bool
+) -> list[str]:
+    """Return the cautions about the benchmark and the schedule that apply."""
     conditions = {
         "One benchmark serves several grades, so the lowest grade takes most of the seats. "
         "Give each grade its own, such as --benchmark 2=90 --benchmark 3=110.": (
-            np.ptp(problem.grade) > 0 and not by_grade
+            students.grade.nunique() > 1 and not by_grade
         ),
         "Nearly every student is on the same side of the benchmark. Check that it is in the "
-        "test's own points.": not 0.01 < roster.chance.mean() < 0.99,
+        "test's own points.": not 0.01 < chance.mean() < 0.99,
         "The plan covers under four weeks, as it ends at the screening that the benchmark is for. "
-        "To plan the next year, give its spring screening's date as --year-end.": times[-1]
-        - times[0]
-        < 4 * WEEK,
-        f"Students with no test in 16 weeks: {few(stale)}. Check that any with a seat are still "
-        "enrolled; if not, the seat passes to the next in priority.": stale,
-        f"Students with no usable score: {few(unscored)}. They rank as average students would, so "
-        "test them before the seats are final.": unscored,
-        "The plan assigns Tier 2 only. It is no advice to end anyone's Tier 3.": (
-            problem.actions == 2 and (records.column("tier")[year == year.max()] == 3).any()
+        "To plan the next year, give its spring screening's date as --year-end.": (
+            times[-1] - times[0] < 4 * WEEK
         ),
     }
-    return tuple(note for note, holds in conditions.items() if holds)
+    return [note for note, holds in conditions.items() if holds]
+
+
+def testing_notes(enrolment: Enrolment, has_list: bool) -> list[str]:
+    """Count the students who need a test, seated or not, or the note would tell which."""
+    stale = (enrolment.weeks_since_any_test > 16).sum()
+    unscored = np.isnan(enrolment.facts["latest_score"]).sum()
+    check = (
+        "Check that any with a seat are still enrolled; if not, the seat passes to the next in "
+        "priority."
+    )
+    conditions = {
+        f"Students with no test in 16 weeks: {few(stale)}. "
+        f"{'Test them before the seats are final.' if has_list else check}": stale,
+        f"Students with no usable score: {few(unscored)}. They rank as average students would, so "
+        "test them before the seats are final.": unscored,
+    }
+    return [note for note, holds in conditions.items() if holds]
+
+
+def tier3_notes(roster: pd.DataFrame, reviewed: bool) -> list[str]:
+    """Say what becomes of the students who are in Tier 3."""
+    roster = roster[roster.present_tier == 3].groupby("student").tier.max().to_frame()
+    notes = []
+    if not reviewed and (kept := (roster.tier == 3).sum()):
+        notes.append(
+            f"The plan assigns Tier 2 only, so students in Tier 3 stay there: {few(kept)}. It "
+            "would review them if it were given Tier 3's seats."
+        )
+    if lower := (roster.tier < 3).sum():
+        notes.append(
+            f"Students in Tier 3 whom the plan moves down or out: {few(lower)}. The roster gives "
+            "each one's reason. Review them before the change."
+        )
+    return notes
 
 
 def withdrawal_notes(count: int) -> list[str]:
@@ -229,7 +252,7 @@ def absence_notes(records: Records, current: Bools) -> tuple[str, ...]:
     student = np.cumsum(records.history.first)[last_year] - 1
     grade, back = records.column("grade")[last_year], current[student]
     class_is_back = (group_means(back, grade) > 0.5)[grade]
-    if missing := len(np.unique(student[class_is_back & ~back])):
+    if records.enrolment is None and (missing := len(np.unique(student[class_is_back & ~back]))):
         notes[0] += (
             f" Of these, {few(missing)} were in a class last year that has been tested since. "
             "If they are still enrolled, test them and plan again."

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rtiplan.estimation.arrays import Bools, ends, latest
+from rtiplan.estimation.arrays import Bools, Ints, ends, latest
 from rtiplan.estimation.clock import WEEK
 from rtiplan.estimation.records import History, Records
+from rtiplan.rosters.present import present_support
 
 _STRAY = 0.2  # a grade under this share of the one below it is a few students who sit elsewhere
 
@@ -19,8 +20,9 @@ class Enrolment(NamedTuple):
     students: pd.DataFrame  # each one's latest row
     facts: dict[str, np.ndarray]  # the roster's columns that come straight from the records
     tested_this_year: Bools  # for each of the records' students
+    weeks_since_any_test: np.ndarray  # of any measure, up to the latest test on record
     leavers: int  # those in their school's top grade
-    withdrawn: int
+    left: Ints  # the records' numbers of those who are no longer enrolled
 
 
 def enrolment_of(records: Records, start: float, end: float) -> Enrolment:
@@ -28,10 +30,31 @@ def enrolment_of(records: Records, start: float, end: float) -> Enrolment:
     history, table, time = records.history, records.table, records.column("time")
     student, (now, year) = history.student, records.latest_test
     tested_this_year = np.bincount(student, table.year >= year) > 0
+    other_test, still_there = (
+        np.full(len(tested_this_year), -np.inf),
+        np.zeros_like(tested_this_year),
+    )
+    if records.others:
+        others = records.others.table
+        other_test[others.student] = others.time
+        still_there[others.student[others.year >= year]] = True
+    if records.enrolment is not None:
+        still_there |= records.enrolment.notna()
+    if (unscreened := still_there & ~tested_this_year).any():
+        # Last year's screenings serve, if they show which grade the student is in now.
+        tested_this_year[unscreened] = pd.notna(
+            records.horizon(records.last_rows[unscreened], end).grade
+        )
     # Rows for tests that are still to come say nothing yet.
     in_plan = tested_this_year[student] & (history.first | (time <= now))
     last = np.flatnonzero(in_plan)[ends(history.first[in_plan])]
     withdrawn = _withdrawn(table.iloc[last])
+    if records.enrolment is not None:
+        school = records.enrolment[student[last]]
+        withdrawn = pd.isna(school)
+        table = table.assign(school=table.school.array.copy())
+        table.iloc[last[~withdrawn], table.columns.get_loc("school")] = school[~withdrawn]
+    left = student[last[withdrawn]]
     leaves = _leaves_school(records, table.iloc[last], end) | withdrawn
     in_plan &= np.isin(student, student[last[leaves]], invert=True, kind="table")
     last = last[~leaves]
@@ -44,8 +67,13 @@ def enrolment_of(records: Records, start: float, end: float) -> Enrolment:
     score, weeks = history.score[tested], np.maximum(start - time[tested], 0) / WEEK
     facts = {name: students[name].to_numpy(dtype=object) for name in ("student", "school")}
     facts |= {"latest_score": score, "weeks_since_test": np.where(np.isnan(score), np.nan, weeks)}
-    counts = int((leaves & ~withdrawn).sum()), int(withdrawn.sum())
-    return Enrolment(history.only(in_plan), students, facts, tested_this_year, *counts)
+    present = present_support(records, students)
+    facts |= {f"present_{name}": values.to_numpy() for name, values in present.items()}
+    idle = (
+        now - np.maximum(np.where(np.isnan(score), now, time[tested]), other_test[student[last]])
+    ) / WEEK
+    leavers = int((leaves & ~withdrawn).sum())
+    return Enrolment(history.only(in_plan), students, facts, tested_this_year, idle, leavers, left)
 
 
 def _withdrawn(students: pd.DataFrame) -> Bools:

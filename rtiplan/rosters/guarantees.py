@@ -10,11 +10,15 @@ import pandas as pd
 from rtiplan.estimation.arrays import Bools, Floats, Ints, ends, running_sum
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.reading.sheet import tidy
-from rtiplan.estimation.records import History
+from rtiplan.estimation.values import finite_score
 from rtiplan.planning.problem import Commitments, Problem, Year
 from rtiplan.planning.solver.assignment import admit
 from rtiplan.planning.solver.constraints import MONEY_ROUNDING, Capacity, Headroom
+from rtiplan.rosters.benchmarks import Benchmark
+from rtiplan.rosters.cautions import floor_notes
+from rtiplan.rosters.limits import by_grade
 from rtiplan.rosters.schedule import SAME_SCREENING
+from rtiplan.rosters.situation import Situation
 
 _WHOLE_GAP = 0.9  # the share of a gap that a dose fills if it ran throughout, give or take dates
 
@@ -27,6 +31,8 @@ class Ground(IntEnum):
     EXCLUDED = 2
     STAY = 3
     FLOOR = 4
+    TIER3 = 5  # which the plan does not review
+    LOTTERY = 6
 
 
 _OWED = {
@@ -43,7 +49,7 @@ def fixed_tiers(
     if isinstance(locked, pd.Series) and _holds_tiers(locked):
         locked = locked.to_dict()
     tiers = np.zeros(len(students), dtype=np.int64)
-    rows = _rows_of(locked, students, "locked")
+    rows = rows_of(locked, students, "locked")
     wanted = list(locked.values()) if isinstance(locked, Mapping) else [2] * len(rows)
     if any(tier not in (1, 2, 3) for tier in wanted):
         raise RtiplanError("locked gives each student a tier: 1, 2 or 3.")
@@ -53,7 +59,7 @@ def fixed_tiers(
             "one who leaves before the plan's end."
         )
     tiers[rows] = wanted
-    rows = _rows_of(excluded, students, "excluded")
+    rows = rows_of(excluded, students, "excluded")
     rows = rows[rows >= 0]
     if both := len(set(rows[tiers[rows] > 1])):
         raise RtiplanError(f"Students who are both locked in a seat and excluded: {both:,}.")
@@ -67,7 +73,7 @@ def _holds_tiers(locked: pd.Series) -> bool:
     return by_id and pd.api.types.is_numeric_dtype(locked)
 
 
-def _rows_of(ids: Iterable[Any], students: pd.Series, name: str) -> Ints:
+def rows_of(ids: Iterable[Any], students: pd.Series, name: str) -> Ints:
     """Find students on the roster. One who is only in the records of earlier years gives -1."""
     if isinstance(ids, str) or not isinstance(ids, Iterable):
         raise RtiplanError(f"{name} takes a list of student IDs.")
@@ -82,8 +88,32 @@ def _rows_of(ids: Iterable[Any], students: pd.Series, name: str) -> Ints:
     return pd.Index(students.cat.codes).get_indexer(codes)
 
 
-def spells_so_far(history: History, latest_tier: Ints, wait: Floats) -> tuple[Ints, Floats]:
-    """Return the action that each student has had up to now, and for how many years in a row."""
+def outside_the_plan(fixed: Ints, present: Ints, assigns_tier3: bool) -> Bools:
+    """Mark those who have Tier 3 whatever the plan. One that does not assign it cannot end it."""
+    return ((fixed == 3) | ((fixed == 0) & (present == 3))) & (not assigns_tier3)
+
+
+def below_floor(
+    floor: Benchmark | None, situation: Situation, ground: Ints
+) -> tuple[Bools, list[str]]:
+    """Mark those whom the floor alone guarantees a seat, and count any whom it cannot."""
+    if floor is None:
+        return np.zeros(len(ground), dtype=bool), []
+    lowest = by_grade(floor, situation.students, "floor", finite_score)
+    below = situation.facts["latest_score"] < lowest
+    return below & (ground == Ground.NONE), floor_notes(below & (ground == Ground.EXCLUDED))
+
+
+def spells_to_keep(situation: Situation, stay: float) -> tuple[Ints, Floats] | None:
+    """Return the action that each student has had up to now, and for how many years in a row.
+
+    None says that no stay is owed, as there is no minimum or a summer comes first.
+    """
+    summers = situation.records.calendar.summers(situation.year.times[0])
+    if not stay or any(end > start for start, end in summers):
+        return None
+    history, wait = situation.outlook.history, situation.outlook.wait
+    latest_tier = situation.students.tier.to_numpy()
     dose = history.dose.sum(axis=1)
     action = np.where(dose > 0, history.dose.argmax(axis=1) + 1, 0)
     served = running_sum(dose, history.first | (action != np.roll(action, 1)))

@@ -11,7 +11,14 @@ from rtiplan.estimation.arrays import Floats, Ints, group_ids
 from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.reading.cells import grade_label
 from rtiplan.estimation.reading.text import some_titles
-from rtiplan.estimation.values import amount, check_choice, tier_costs, whole_number
+from rtiplan.estimation.values import (
+    Several,
+    amount,
+    check_choice,
+    several,
+    tier_costs,
+    whole_number,
+)
 from rtiplan.planning.solver.constraints import Budget, Capacity
 
 Count = int | Sequence[int]
@@ -58,6 +65,14 @@ def capacity_of(limit: Limit, students: pd.DataFrame, periods: int) -> Capacity:
     return Capacity(cell, np.minimum(seats, len(cell)), int(limit.tier) - 1, names)
 
 
+def capacities_of(
+    seats: SeatCounts | None, limits: Several[Limit], students: pd.DataFrame, periods: int
+) -> list[Capacity]:
+    """Return those of each school's Tier 2 `seats`, and of the other limits."""
+    listed = ([] if seats is None else [Limit(seats)]) + several(limits)
+    return [capacity_of(limit, students, periods) for limit in listed]
+
+
 def budget_of(
     budget: Money | None, costs: Mapping[int, float] | None, students: pd.DataFrame, actions: int
 ) -> Budget | None:
@@ -70,9 +85,14 @@ def budget_of(
             "student's year in each tier."
         )
     prices = tier_costs(costs, actions)
-    level = "school" if isinstance(budget, Mapping | pd.Series) else "district"
-    cell, names, money = _by_cell(budget, students, level, "budget", amount)
+    cell, names, money = money_of(budget, students)
     return Budget(cell, money, np.array([0.0, *prices]), names)
+
+
+def money_of(budget: Money, students: pd.DataFrame) -> tuple[Ints, tuple[str, ...], Floats]:
+    """Return whose money each student's seat is paid from, and each one's name and money."""
+    level = "school" if isinstance(budget, Mapping | pd.Series) else "district"
+    return _by_cell(budget, students, level, "budget", amount)
 
 
 def by_grade(
@@ -123,5 +143,20 @@ def _key(label: object, level: str) -> object:
     if isinstance(label, tuple):
         return _key(label[0], "school"), _key(label[-1], level)
     if level == "grade":
-        return {"0": "K"}.get(grade := grade_label(str(label)), grade)
+        return grade_key(label)
     return str(label).casefold()
+
+
+def grade_key(label: object) -> str:
+    """Return a grade as the records spell it. Kindergarten is also grade 0."""
+    return {"0": "K"}.get(grade := grade_label(str(label)), grade)
+
+
+def check_sizes(sizes: Any) -> tuple[int, int] | None:
+    """Return the smallest and the largest group, checked."""
+    if sizes is None:
+        return None
+    if not (isinstance(sizes, tuple | list) and len(sizes) == 2):
+        raise RtiplanError("group_size is the smallest and the largest size, such as (3, 5).")
+    least = whole_number(sizes[0], "The smallest group size", least=1)
+    return least, whole_number(sizes[1], "The largest group size", least=least)

@@ -1,14 +1,14 @@
 """A finished plan, and the questions that it can answer."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rtiplan.estimation.arrays import Floats
+from rtiplan.estimation.arrays import Floats, Ints
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.forecast import Forecast
 from rtiplan.estimation.growth.model import GrowthModel
@@ -18,6 +18,8 @@ from rtiplan.planning.decision import Decision
 from rtiplan.planning.objectives import Objective
 from rtiplan.planning.solver.constraints import MONEY_ROUNDING
 from rtiplan.planning.solver.margins import BudgetCurves, budget_curves, seat_values, share_budget
+from rtiplan.rosters.lottery import Lottery
+from rtiplan.rosters.situation import Situation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,11 +28,11 @@ MOST_EXTRA_SEATS = 10_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Plan:
+class BasePlan(ABC):
     """Who gets the seats at the first decision of `schedule`.
 
-    `roster` has a row for each student; docs/planner.md lists its columns. `forecast` (without
-    a seat) and `benchmark` have the same order. `notes` says what to know before acting.
+    `roster` has a row for each student; docs/planner.md lists its columns. `notes` says what to
+    know before acting, and `lottery` what any lottery costs and buys.
 
     `gain` is what the plan is expected to add to the objective by the year's end, over giving no
     seats and summed over students. No policy within the limits can expect more than `bound`.
@@ -41,27 +43,79 @@ class Plan:
 
     roster: pd.DataFrame
     schedule: tuple[float, ...]
-    forecast: Forecast
-    benchmark: Floats
     notes: tuple[str, ...]
     gain: float
     bound: float
     model: GrowthModel
     school_year: int
-    _decision: Decision
-    _seat_values: dict[int, Floats] = field(default_factory=dict)
+    lottery: Lottery | None
+    situations: dict[str, Situation]  # what it was made from, for each skill
 
     def __repr__(self) -> str:
         seated, tier3 = ((self.roster.tier == tier).sum() for tier in (2, 3))
         more = f", {tier3:,} in Tier 3" if tier3 else ""
-        return f"Plan({seated:,} of {len(self.roster):,} students in Tier 2{more})"
+        return f"{type(self).__name__}({seated:,} of {len(self.roster):,} students in Tier 2{more})"
+
+    @property
+    @abstractmethod
+    def by_need(self) -> bool:
+        """Whether the evidence was too weak to rank by gain. If so, `gain` is no finding."""
+
+    @property
+    @abstractmethod
+    def growth_is_known(self) -> bool:
+        """Whether the model has seen every planned grade grow. If not, no forecast is a finding."""
+
+    @property
+    @abstractmethod
+    def objective(self) -> Objective:
+        """What the plan is for."""
+
+    @property
+    @abstractmethod
+    def cost(self) -> float | None:
+        """What the first period's seats cost, where that is known."""
 
     @property
     def gap(self) -> float:
         """The share of the bound by which the plan may fall short of the best possible."""
-        decision, missed = self._decision, self.bound - self.gain
-        noise = 1e-12 if decision.is_a_ranking else decision.tolerance * decision.packing.unit
-        return missed / max(abs(self.bound), abs(self.gain)) if missed > noise else 0.0
+        missed = self.bound - self.gain
+        return missed / max(abs(self.bound), abs(self.gain)) if missed > self._noise else 0.0
+
+    @property
+    def _noise(self) -> float:
+        """What rounding may put between the gain and the bound."""
+        return 1e-12
+
+    @property
+    def unit(self) -> str:
+        """What `gain` counts."""
+        return self.objective.unit
+
+    @property
+    def gains_are_known(self) -> bool:
+        """Whether the evidence puts a value on a seat."""
+        return not self.by_need and self.growth_is_known
+
+    @property
+    def waiting_list(self) -> pd.DataFrame:
+        """The students who could have a seat and have none, in each school's order."""
+        return self.roster[self.roster.waitlist > 0].sort_values(["school", "waitlist"])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan(BasePlan):
+    """A plan of tiers. `forecast` (without a seat) and `benchmark` are in the roster's order."""
+
+    forecast: Forecast
+    benchmark: Floats
+    _decision: Decision
+    _seat_values: dict[int, Floats] = field(default_factory=dict)
+
+    @property
+    def _noise(self) -> float:
+        decision = self._decision
+        return 1e-12 if decision.is_a_ranking else decision.tolerance * decision.packing.unit
 
     @property
     def objective(self) -> Objective:
@@ -74,33 +128,20 @@ class Plan:
 
     @property
     def by_need(self) -> bool:
-        """Whether the evidence was too weak to rank by gain. If so, `gain` is no finding."""
         return self._decision.by_need
 
-    @cached_property
+    @property
     def growth_is_known(self) -> bool:
-        """Whether the model has seen every planned grade grow. If not, no forecast is a finding."""
         return bool(self.outlook.is_known.all())
 
     @property
-    def gains_are_known(self) -> bool:
-        """Whether the evidence puts a value on a seat."""
-        return not self.by_need and self.growth_is_known
-
-    @property
     def cost(self) -> float | None:
-        """What the first period's seats cost, where there is a budget."""
         if not (budget := self._decision.problem.budget):
             return None
-        cost = self._decision.constraints.cost(self.roster.tier.to_numpy() - 1).sum()
+        cost = self._decision.constraints.cost(self._actions(self.roster.tier.to_numpy())).sum()
         money = budget.money.sum()
         # Rounding error leaves no debt. Anything more would show.
         return float(money if money < cost <= money * (1 + 2 * MONEY_ROUNDING) else cost)
-
-    @property
-    def waiting_list(self) -> pd.DataFrame:
-        """The students who could have a seat and have none, in each school's order."""
-        return self.roster[self.roster.waitlist > 0].sort_values(["school", "waitlist"])
 
     @property
     def displaced(self) -> pd.DataFrame:
@@ -138,8 +179,15 @@ class Plan:
                 tiers = tiers.loc[labels]
         problem, given = self._decision.problem, np.asarray(tiers)
         given = given + 1 if given.dtype == bool else given
-        tier = checked_tiers(given, (problem.size,), problem.actions)
-        return problem.gains[np.arange(problem.size), tier.astype(np.int64) - 1]
+        outside = (
+            given.shape == (problem.size,) and (given == 3) & (self.roster.tier == 3).to_numpy()
+        )
+        checked_tiers(np.where(outside, 1, given), (problem.size,), problem.actions)
+        return problem.gains[np.arange(problem.size), self._actions(given.astype(np.int64))]
+
+    def _actions(self, tier: Ints) -> Ints:
+        """Return the action for each tier. A Tier 3 that the plan does not assign is none."""
+        return np.where(tier > self._decision.problem.actions, 0, tier - 1)
 
     def more_seats(self, extra: int = 10) -> pd.DataFrame:
         """Return the `gain` from `extra` more Tier 2 seats in each school, best school first.

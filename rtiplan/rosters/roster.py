@@ -6,26 +6,61 @@ import pandas as pd
 from rtiplan.estimation.arrays import Bools, Ints, sum_so_far
 from rtiplan.planning.decision import Decision
 from rtiplan.rosters.guarantees import Ground
+from rtiplan.rosters.present import change_of
 
-_ON_TRACK = 0.8  # the chance of reaching the benchmark without a seat
+ON_TRACK = 0.8  # the chance of reaching the benchmark without a seat
+
+# `read_records(rosters=)` knows a guarantee or a team's choice by the first word of its reason.
+GROUNDS = {
+    Ground.LOCKED: "Locked in this tier.",
+    Ground.EXCLUDED: "Excluded from the seats.",
+    Ground.STAY: "Keeps the seat until the minimum stay is over.",
+    Ground.FLOOR: "Guaranteed a seat by a latest score below the floor.",
+    Ground.TIER3: "Stays in Tier 3, which this plan does not review.",
+}
+
+
+def settled_reasons(tier: Ints, ground: Ints) -> dict[str, Bools]:
+    """Return the reasons that are not the planner's own choice, and mark whom each is for."""
+    drawn = ground == Ground.LOTTERY
+    return {reason: ground == each for each, reason in GROUNDS.items()} | {
+        "Won a seat in the lottery among students of nearly equal need.": drawn & (tier > 1),
+        "Waiting for a seat: lost the lottery among students of nearly equal need.": drawn,
+    }
+
+
+def first_reason(reasons: dict[str, Bools]) -> pd.Categorical:
+    """Return for each student the first reason that holds."""
+    codes = np.select(list(reasons.values()), range(len(reasons)))
+    return pd.Categorical.from_codes(codes, list(reasons))
+
+
+def places_in_line(order: Ints, tier: Ints, excluded: Bools, school: Ints) -> tuple[Ints, Ints]:
+    """Return each student's `priority` in their school, and their place on its `waitlist` or 0."""
+    stage = np.where(excluded, 3, 3 - tier).astype(np.int8)
+    line = order[np.argsort(stage[order], kind="stable")]
+    priority = np.empty_like(line)
+    priority[line] = sum_so_far(np.ones_like(line), school[line])
+    seated = np.bincount(school, tier > 1).astype(np.int64)[school]
+    return priority, (priority - seated) * ((tier == 1) & ~excluded)
 
 
 def roster_of(
     decision: Decision,
     action: Ints,
+    in_tier3: Bools,
     ground: Ints,
     facts: dict[str, np.ndarray],
     default_action: Ints | None,
 ) -> pd.DataFrame:
-    """Return the roster. `default_action` is what the default objective gives, if it is another."""
+    """Return the roster. Those `in_tier3` have it outside the plan.
+
+    `default_action` is what the default objective gives, if it is another.
+    """
     problem, order = decision.problem, decision.order
     benchmark, everybody = problem.benchmark, np.arange(problem.size)
-    waiting = (action == 0) & (ground != Ground.EXCLUDED)
-    stage = np.where(ground == Ground.EXCLUDED, 3, 2 - action).astype(np.int8)
-    line = order[np.argsort(stage[order], kind="stable")]
-    priority = np.empty_like(line)
-    priority[line] = sum_so_far(np.ones_like(line), problem.school[line])
-    seated = np.bincount(problem.school, action > 0).astype(np.int64)[problem.school]
+    tier = np.where(in_tier3, 3, action + 1)
+    priority, waitlist = places_in_line(order, tier, ground == Ground.EXCLUDED, problem.school)
     forecasts, shortfall = problem.forecasts, problem.shortfalls
     if problem.periods > 1 and problem.outlook.process.effect.fades:
         forecasts = problem.forecasts_over(problem.year.times[1] - problem.year.times[0])
@@ -33,10 +68,10 @@ def roster_of(
     mean = np.column_stack([forecast.mean() for forecast in forecasts])
     chance = np.column_stack([forecast.chance_of(benchmark) for forecast in forecasts])
     seat = (everybody, np.maximum(action, 1))
-    displaced = waiting & (default_action > 0 if default_action is not None else False)
+    displaced = (waitlist > 0) & (default_action > 0 if default_action is not None else False)
     columns = {
         **{name: facts[name] for name in ("student", "school")},
-        "tier": action + 1,
+        "tier": tier,
         "priority": priority,
         **{name: facts[name] for name in ("grade", "latest_score", "weeks_since_test")},
         "benchmark": benchmark,
@@ -47,11 +82,17 @@ def roster_of(
         "shortfall": shortfall[:, 0],
         "shortfall_with_seat": shortfall[seat],
         "gain": problem.gains[seat],
-        "waitlist": (priority - seated) * waiting,
-        "reason": _reasons(decision, action, ground, chance[:, 0], displaced),
+        "waitlist": waitlist,
+        "reason": _reasons(
+            decision, action, ground, chance[:, 0], displaced, facts["present_tier"]
+        ),
     }
     if default_action is not None:
-        columns["tier_by_shortfall"] = default_action + 1
+        columns["tier_by_shortfall"] = np.where(in_tier3, 3, default_action + 1)
+    columns |= {
+        "present_tier": facts["present_tier"],
+        "change": change_of(facts["present_tier"], tier),
+    }
     return pd.DataFrame(columns)
 
 
@@ -75,21 +116,24 @@ def _behind_for_programme(decision: Decision, chosen: Bools) -> Bools:
 
 
 def _reasons(
-    decision: Decision, action: Ints, ground: Ints, chance: np.ndarray, displaced: Bools
+    decision: Decision,
+    action: Ints,
+    ground: Ints,
+    chance: np.ndarray,
+    displaced: Bools,
+    present: Ints,
 ) -> pd.Categorical:
     problem, by_need = decision.problem, decision.by_need
     aim = {
         "shortfall": "the expected shortfall",
         "proficiency": "the chance of reaching the benchmark",
     }.get(problem.objective.name, "your objective")
-    seated, on_track = action > 0, chance >= _ON_TRACK
-    chosen = seated & (ground == Ground.NONE)
+    seated, on_track = action > 0, chance >= ON_TRACK
+    chosen = seated & np.isin(ground, (Ground.NONE, Ground.LOTTERY))
     rivals = "are in greater need" if by_need else "gain more from one"
     reasons = {
-        "Locked in this tier.": ground == Ground.LOCKED,
-        "Excluded from the seats.": ground == Ground.EXCLUDED,
-        "Keeps the seat until the minimum stay is over.": ground == Ground.STAY,
-        "Guaranteed a seat by a latest score below the floor.": ground == Ground.FLOOR,
+        **settled_reasons(action + 1, ground),
+        f"Moves down, as Tier 3's seats go to others who {rivals}.": (present == 3) & (action == 1),
         "Likely to reach the benchmark anyway, but next in line for a seat.": seated & on_track,
         "Among those expected to end the year furthest below the benchmark.": (
             seated & (by_need | (problem.unproven & (action == 1)))
@@ -110,5 +154,4 @@ def _reasons(
         ),
         f"Waiting for a seat: others {rivals}{', now or later' * bool(problem.budget)}.": ~seated,
     }
-    codes = np.select(list(reasons.values()), range(len(reasons)))
-    return pd.Categorical.from_codes(codes, list(reasons))
+    return first_reason(reasons)

@@ -27,6 +27,7 @@ class Options(NamedTuple):
     queue: Ints  # numbers the options that could be in one small group: a programme in one grade
     limits: list[Headroom]  # a limit of -1 with weights of -1 is a seat that is owed
     sizes: tuple[int, int] | None = None  # the smallest and the largest group
+    grouped: Bools | None = None  # the options that those sizes are for, if not all
 
 
 class Choice(NamedTuple):
@@ -81,9 +82,13 @@ def _constraints(limits: list[Headroom]) -> tuple[sparse.csc_array, Floats]:
 def _is_settled(options: Options, rows: Ints, share: Floats) -> bool:
     """Say whether these options are whole seats, and make whole groups."""
     smallest, largest = options.sizes or (1, 1)
-    counts = np.bincount(group_ids(options.queue[rows]), share[rows])
+    counts = np.bincount(group_ids(options.queue[rows]), share[rows] * _grouped(options, rows))
     whole_groups = np.ceil(counts / largest) * smallest <= counts
     return bool((share[rows] == share[rows].round()).all() and whole_groups.all())
+
+
+def _grouped(options: Options, rows: Ints) -> Floats:
+    return np.ones(len(rows)) if options.grouped is None else 1.0 * options.grouped[rows]
 
 
 def _in_the_running(options: Options, rows: Ints, share: Floats, reduced: Floats) -> Bools:
@@ -100,7 +105,7 @@ def _solve(options: Options, rows: Ints, matrix: sparse.csc_array, limit: Floats
     blocks, limits, groups = [[matrix.tocsr()[used]]], [limit[used]], 0
     if options.sizes:
         queue = group_ids(options.queue[rows])
-        members = sparse.csr_array((np.ones(len(rows)), (queue, np.arange(len(rows)))))
+        members = sparse.csr_array((_grouped(options, rows), (queue, np.arange(len(rows)))))
         (smallest, largest), groups = options.sizes, members.shape[0]
         each = sparse.eye_array(groups)
         blocks = [[blocks[0][0], None], [-members, smallest * each], [members, -largest * each]]

@@ -92,18 +92,3 @@ def _reseated(
         return None
     action[order[result.x[: len(order)] > 0.5]] = 1
     return action
-
-
-def group_numbers(solution: Solution, action: Ints, largest: int) -> Ints:
-    """Number each school's groups from 1, with students of like need together. Others have 0."""
-    students, number = solution.candidates, np.zeros(len(action), dtype=np.int64)
-    seated = students.need_order[action[students.need_order] == 1]
-    if not len(seated):
-        return number
-    cell = group_ids(students.school[seated], students.grade[seated])
-    place, count = sum_so_far(np.ones_like(cell), cell) - 1, np.bincount(cell)[cell]
-    groups_in_cell = -(-count // largest)
-    group = group_ids(cell, place * groups_in_cell // count)
-    school = students.school[seated][np.unique(group, return_index=True)[1]]
-    number[seated] = sum_so_far(np.ones_like(school), school)[group]
-    return number

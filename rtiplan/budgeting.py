@@ -1,0 +1,295 @@
+"""The need to expect, and what each level of spending on each mix of programmes would buy."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from rtiplan.estimation.arrays import Bools, Floats
+from rtiplan.estimation.calendar import grade_places
+from rtiplan.estimation.clock import WEEK
+from rtiplan.estimation.errors import NotEstimableError, RtiplanError
+from rtiplan.estimation.growth.model import ModelSource
+from rtiplan.estimation.growth.outlook import IndividualEffect, Outlook
+from rtiplan.estimation.privacy import two_figures
+from rtiplan.estimation.programmes import places_of, programmes_on_offer
+from rtiplan.estimation.records import Records
+from rtiplan.estimation.skills import Skills
+from rtiplan.estimation.values import amount
+from rtiplan.planning.objectives import SHORTFALL
+from rtiplan.rosters.benchmarks import where_given
+from rtiplan.rosters.options import (
+    Options,
+    SkillBenchmarks,
+    SkillRecords,
+    joined_students,
+    situations_of,
+)
+from rtiplan.rosters.programmes import Programme, completed, usual_programmes
+from rtiplan.rosters.schedule import Moment
+from rtiplan.rosters.situation import Situation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+BEST, PRESENT = "The best mix", "Today's programmes"
+_LEVELS = np.array([0.25, 0.5, 0.75, 1, 1.25, 1.5, 2])  # of today's spending
+_USUAL_SHARE = 0.2  # of students in Tier 2, where the records show none
+_PRICES = 120  # of money, each of which gives a point of a curve
+_AUTUMN_ROUND = 6 * WEEK
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BudgetPlan:
+    """`need` has a row for each skill, school and grade, and `table` one for each mix and budget.
+
+    docs/budget.md lists the columns. `table` and `curve` are empty where the evidence puts no value
+    on a seat. Without costs, `in_seats` is true and a budget is a number of seats.
+    """
+
+    need: pd.DataFrame
+    table: pd.DataFrame
+    curve: pd.DataFrame
+    present: float  # what today's Tier 2 seats would cost
+    unit: str
+    in_seats: bool
+
+    def __repr__(self) -> str:
+        below, students = self.need.below.sum(), self.need.students.sum()
+        return f"BudgetPlan({below / students:.0%} expected below the benchmark without support)"
+
+    def plot(self) -> "Figure":
+        """Draw each mix's gain against its budget."""
+        from matplotlib.ticker import StrMethodFormatter
+
+        from rtiplan.colours import ALERT, GREY, INK
+        from rtiplan.figures import figure_of, new_axes, without_math
+
+        axes, styles = new_axes(3.6, left=0.11), ["--", ":", "-.", (0, (6, 2, 1, 2, 1, 2))]
+        for index, (mix, own) in enumerate(self.curve.groupby("mix", sort=False)):
+            look = {"color": INK, "linewidth": 2.4}
+            if index:
+                look = {"color": ALERT if mix == PRESENT else GREY, "linestyle": styles[index % 4]}
+            axes.plot(own.budget, own.gain, label=f" {mix}", **look)  # type: ignore[arg-type]
+        axes.axvline(self.present, color="black", linewidth=0.7)
+        axes.text(self.present, 0.02, " today", transform=axes.get_xaxis_transform())
+        axes.set(xlabel="Tier 2 seats" if self.in_seats else "Spending on Tier 2")
+        axes.set(ylabel=f"Gain, in {self.unit}", xlim=(0, None), ylim=(0, None))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+        if len(self.curve):
+            axes.legend(frameon=False, loc="upper left")
+        return without_math(figure_of(axes))
+
+
+def plan_budget(
+    model: ModelSource | Skills,
+    records: SkillRecords,
+    benchmark: SkillBenchmarks,
+    programmes: Sequence[Programme] | None = None,
+    budgets: Sequence[float] | None = None,
+    year_end: Moment | None = None,
+) -> BudgetPlan:
+    """Return that for the year to plan: after the spring screening, the next with its new class.
+
+    `programmes` are by default Tier 2's on record, and `budgets` run from a quarter of today's
+    spending to twice it. Tier 3 and limits on seats play no part.
+    """
+    return budget_for(situations_of(model, records, benchmark, year_end), programmes, budgets)
+
+
+def budget_for(
+    situations: Mapping[str, Situation],
+    programmes: Sequence[Programme] | None,
+    budgets: Sequence[float] | None = None,
+    around: float | None = None,
+) -> BudgetPlan:
+    """Return `plan_budget`'s answer for a plan's students, by default `around` its own budget."""
+    records = {name: each.records for name, each in situations.items()}
+    offered = [
+        each
+        for each in completed(programmes or usual_programmes(records), records)
+        if each.tier == 2
+    ]
+    if not offered:
+        raise RtiplanError("Give a programme of Tier 2 to budget for.")
+    years = float(next(iter(situations.values())).year.lengths.sum())
+    groups = []
+    for choose in (_with_forecasts, _incoming):
+        own = {name: choose(each) for name, each in situations.items()}
+        if all(own.values()):
+            students, skills = joined_students([each for each in own.values() if each])
+            groups.append(
+                Options(students, dict(zip(own, skills, strict=True)), offered, years, SHORTFALL)
+            )
+    if not groups:
+        raise NotEstimableError("The records do not show how fast students grow. Add a whole year.")
+    first = groups[0]
+    in_seats = bool(np.isnan(first.seat_costs).any() or not first.seat_costs.all())
+    cost = np.ones(len(offered)) if in_seats else first.seat_costs
+    present = _present_spending(list(records.values()), offered, cost)
+    present = present or _USUAL_SHARE * sum(len(each.students) for each in groups) * cost.mean()
+    usual = (
+        _LEVELS * around
+        if around and not in_seats
+        else [two_figures(each) for each in present * _LEVELS]
+    )
+    levels = np.array(
+        [amount(each, "A budget") for each in (usual if budgets is None else budgets)]
+    )
+    if not len(levels):
+        raise RtiplanError("Give at least one budget.")
+    steps = np.linspace(0, levels.max(), 41)
+
+    gain = np.vstack([np.where(each.eligible, each.gain, 0) for each in groups])
+    lifted = np.vstack(
+        [each.with_seat("chance") - each.by_skill("chance")[:, each.skill] for each in groups]
+    )
+    mixes = {BEST: np.ones_like(gain, dtype=bool)}
+    if len(offered) > 1:
+        mixes[PRESENT] = np.vstack([_in_use(each, list(records.values())) for each in groups])
+        mixes |= {
+            f"{each.name} alone": np.arange(len(offered)) == k for k, each in enumerate(offered)
+        }
+    names = [
+        "spent",
+        "seats",
+        "gain",
+        "more_at_benchmark",
+        *(f"seats: {each.name}" for each in offered),
+    ]
+    tables: dict[str, list[pd.DataFrame]] = {"table": [], "curve": []}
+    for mix, allowed in mixes.items() if not first.by_need else ():
+        corners = _corners(gain * allowed, np.nan_to_num(lifted), cost)
+        for name, money in (("table", levels), ("curve", steps)):
+            bought = {
+                n: np.interp(money, corners[:, 0], each)
+                for n, each in zip(names, corners.T, strict=True)
+            }
+            tables[name].append(pd.DataFrame({"mix": mix, "budget": money, **bought}))
+    table, curve = (
+        pd.concat(parts, ignore_index=True)
+        if parts
+        else pd.DataFrame(columns=["mix", "budget", *names])
+        for parts in tables.values()
+    )
+    incoming = [
+        index == len(groups) - 1 and all(map(_incoming, situations.values()))
+        for index in range(len(groups))
+    ]
+    need = pd.concat(map(_need, groups, [list(situations)] * len(groups), incoming))
+    need = need.sort_values(["skill", "school", "grade"], key=grade_places, ignore_index=True)
+    return BudgetPlan(need, table, curve[["mix", "budget", "gain"]], present, first.unit, in_seats)
+
+
+def _with_forecasts(situation: Situation) -> Situation | None:
+    """Keep the students whose grade the model has seen grow."""
+    if not (known := situation.outlook.is_known).any():
+        return None
+    return situation._replace(
+        students=situation.students[known],
+        outlook=situation.outlook.only(known),
+        benchmark=situation.benchmark[known],
+    )
+
+
+def _incoming(situation: Situation) -> Situation | None:
+    """Let this year's youngest class, as it stood in the autumn, stand in for next year's."""
+    records, calendar = situation.records, situation.records.calendar
+    if calendar.year_to_plan == calendar.year or situation.outlook.horizon.is_continuous:
+        return None
+    table = records.table
+    autumn = records.screened & (table.year == calendar.year).to_numpy()
+    autumn &= records.column("time") < calendar.autumn(calendar.year) + _AUTUMN_ROUND
+    fed = pd.MultiIndex.from_frame(
+        situation.students[["school", "grade"]].astype(str)[situation.outlook.is_known]
+    )
+    autumn &= ~pd.MultiIndex.from_frame(table[["school", "grade"]]).isin(fed.unique())
+    autumn[autumn] = (
+        ~table.student[autumn].duplicated() & ~np.isnan(where_given(situation.goals, table[autumn]))
+        if autumn.any()
+        else False
+    )
+    if not autumn.any():
+        return None
+    students, history = table[autumn], records.history.only(autumn)
+    process, size = situation.model.process, len(students)
+    outlook = Outlook(
+        process,
+        history._replace(dose=0 * history.dose),
+        np.zeros(size),
+        records.horizon(students, calendar.spring(calendar.year)),
+        IndividualEffect.unseen(process, size),
+    )
+    return situation._replace(
+        students=students,
+        outlook=outlook,
+        benchmark=where_given(situation.goals, students),
+        enrolment=situation.enrolment._replace(left=np.empty(0, dtype=np.int64)),
+    )
+
+
+def _in_use(options: Options, records: list[Records]) -> Bools:
+    """Mark the programme that each student's school and grade mostly runs, in each skill."""
+    used, names = np.zeros_like(options.eligible), [each.name for each in options.programmes]
+    for own in records:
+        shares = programmes_on_offer(own, options.students.astype(str))
+        if shares.shape[1]:
+            main = places_of(shares.columns, names)[shares.to_numpy().argmax(axis=1)]
+            rows = np.flatnonzero((main >= 0) & shares.to_numpy().any(axis=1))
+            used[rows, main[rows]] = True
+    return used
+
+
+def _present_spending(records: list[Records], offered: list[Programme], cost: Floats) -> float:
+    """Return the cost of as many seats as the latest placements filled."""
+    total = 0.0
+    for own in records:
+        tests = own.table[own.screened & (own.column("tier") == 2)]
+        tests = tests[tests.year == tests.year.max()]
+        tests = tests[tests.window == tests.groupby("grade", observed=True).window.transform("max")]
+        names = (
+            tests.programme.astype(object).fillna("") if "programme" in tests else [""] * len(tests)
+        )
+        total += np.append(cost, cost.mean())[
+            places_of(names, [each.name for each in offered])
+        ].sum()
+    return float(total)
+
+
+def _corners(gain: Floats, lifted: Floats, cost: Floats) -> Floats:
+    """Return the spending, seats, gain, `lifted` and each's seats, as the price of money falls.
+
+    At each price a student takes the programme that is worth most over its cost. That is the best
+    use of the money so spent.
+    """
+    worth = (gain / cost)[gain > 0]
+    if not len(worth):
+        return np.zeros((1, 4 + len(cost)))
+    prices = np.append(np.quantile(worth, np.linspace(1, 0, _PRICES)), 0.0)
+    corners, everybody = [], np.arange(len(gain))
+    for price in prices:
+        net = gain - price * cost
+        best = net.argmax(axis=1)
+        rows = everybody[net[everybody, best] > 1e-12]
+        best = best[rows]
+        totals = cost[best].sum(), len(rows), gain[rows, best].sum(), lifted[rows, best].sum()
+        corners.append([*totals, *np.bincount(best, minlength=len(cost))])
+    return np.array(corners)
+
+
+def _need(options: Options, skills: list[str], incoming: bool) -> pd.DataFrame:
+    tables = []
+    for index, name in enumerate(skills):
+        table = options.students[["school", "grade"]].astype(str)
+        below, shortfall = 1 - options.by_skill("chance"), options.by_skill("shortfall")
+        table = table.assign(
+            students=1, below=below[:, index], shortfall=shortfall[:, index]
+        ).dropna()
+        table = table.groupby(["school", "grade"], as_index=False).sum()
+        tables.append(table.assign(skill=name, incoming=incoming))
+    return pd.concat(tables)[
+        ["skill", "school", "grade", "incoming", "students", "below", "shortfall"]
+    ]

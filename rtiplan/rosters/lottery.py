@@ -1,0 +1,130 @@
+"""A recorded lottery for the last seats, among the students on both sides of each school's line."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rtiplan.estimation.arrays import Bools, Floats, Ints, centred, group_ids, sum_so_far
+from rtiplan.estimation.clock import DAYS_PER_YEAR
+from rtiplan.estimation.effect.splines import normal_scores
+from rtiplan.estimation.errors import RtiplanError
+from rtiplan.estimation.privacy import few
+from rtiplan.estimation.values import amount
+
+MOST = (
+    0.5  # of the seats: past that, those who lose are no longer nearly as well off as the winners
+)
+
+
+class Lottery(NamedTuple):
+    """What a lottery costs and buys, as expected before the draw."""
+
+    entrants: int
+    seats: int
+    seed: int
+    cost: float | None  # in the plan's unit; None where the evidence puts no value on a seat
+    share_of_gain: float | None  # that cost, as a share of the plan's gain without it
+    narrowing: float  # the share by which this period's interval for the effect is narrower
+
+    def summary(self, unit: str) -> str:
+        """Say that in a sentence that gives away no small count."""
+        cost = "What that costs is not known, as the evidence puts no value on a seat."
+        if self.cost is not None and self.share_of_gain is not None:
+            cost = (
+                f"That is expected to cost {float(f'{self.cost:.2g}'):,g} {unit}, or "
+                f"{self.share_of_gain:.1%} of what the seats add."
+            )
+        return (
+            f"The last seats ({few(self.seats)}) went by lottery, with seed {self.seed}, among "
+            f"students whose need is nearly equal ({few(self.entrants)}). {cost} It narrows this "
+            f"period's range for the effect by about {self.narrowing:.0%}, which is worth "
+            f"{(1 - self.narrowing) ** -2 - 1:.0%} more students. The roster records the draw."
+        )
+
+
+class Draw(NamedTuple):
+    """Each array has an entry for each student."""
+
+    seated: Bools
+    number: Floats  # drawn between 0 and 1, of which the lowest win; NaN outside the lottery
+    chance: Floats  # of a seat, before the draw
+
+
+def check_share(share: float) -> float:
+    """Return the share of the seats that go by lottery, checked."""
+    if amount(share, "lottery") > MOST:
+        raise RtiplanError(
+            f"lottery is the share of the seats to draw for, up to {MOST}, such as 0.2."
+        )
+    return float(share)
+
+
+def draw(
+    order: Ints,
+    seated: Bools,
+    free: Bools,
+    school: Ints,
+    cell: Ints,
+    share: float,
+    rng: np.random.Generator,
+) -> Draw:
+    """Draw again for the last `share` of each school's seats, among as many who are next in line.
+
+    `order` runs from the first in line. Only the `free` take part. A seat stays within its `cell`,
+    whose students are alike to every limit.
+    """
+    wanted = np.rint(share * np.bincount(school, seated))
+    last = order[(seated & free)[order]][::-1]
+    last = last[sum_so_far(np.ones_like(last), school[last]) <= wanted[school[last]]]
+    line = order[(~seated & free)[order]]
+    cells = cell.max() + 1
+    seats = np.minimum(*(np.bincount(cell[rows], minlength=cells) for rows in (last, line)))
+
+    def first_few(rows: Ints) -> Ints:
+        return rows[sum_so_far(np.ones_like(rows), cell[rows]) <= seats[cell[rows]]]
+
+    entrants = np.sort(np.concatenate([first_few(last), first_few(line)]))
+    number, chance, seated = np.full(len(cell), np.nan), seated * 1.0, seated.copy()
+    # Six decimals are what the roster records, so they must be what decides.
+    number[entrants] = (rng.choice(999_999, len(entrants), replace=False) + 1) / 1e6
+    seated[entrants], chance[entrants] = False, 0.5
+    seated[first_few(entrants[np.argsort(number[entrants])])] = True
+    return Draw(seated, number, chance)
+
+
+def generator(seed: int, start: float) -> np.random.Generator:
+    """Return a stream of its own for each decision, so that one seed can serve all year."""
+    return np.random.default_rng([seed, abs(round(start * DAYS_PER_YEAR))])
+
+
+def appraise(
+    drawn: Draw,
+    before: Bools,
+    gain: Floats | None,
+    students: pd.DataFrame,
+    forecast: Floats,
+    seed: int,
+) -> Lottery:
+    """Compare a draw with the seats `before` it. `gain` is each student's from a seat."""
+    cost = share = None
+    if gain is not None:
+        cost = max(float(gain @ (before - drawn.chance)), 0.0)
+        share = cost / (float(gain @ before) or np.inf)
+    # The estimate's precision goes with the variance of the seat that need does not explain. Its
+    # splines and its slope below the cut take out about as much as a cubic and a hinge do.
+    grade = pd.factorize(students.grade)[0]
+    site, rank = group_ids(pd.factorize(students.school)[0], grade), normal_scores(forecast, grade)
+    hinge = np.minimum(rank - np.quantile(rank, before.mean()), 0)
+    terms = np.column_stack([centred(each, site) for each in (rank, rank**2, rank**3, hinge)])
+
+    def unexplained(chance: Floats) -> float:
+        seat = centred(chance, site)
+        residual = seat - terms @ np.linalg.lstsq(terms, seat)[0]
+        return float(residual @ residual + chance @ (1 - chance))
+
+    ratio = unexplained(before * 1.0) / (unexplained(drawn.chance) or np.inf)
+    entrants = int(np.count_nonzero(drawn.number > 0))
+    return Lottery(
+        entrants, entrants // 2, seed, cost, share, max(1 - ratio**0.5, 0.0) * bool(ratio)
+    )

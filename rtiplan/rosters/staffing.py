@@ -1,0 +1,176 @@
+"""Small groups, each given to a named interventionist who has room for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.sparse.csgraph import connected_components
+
+from rtiplan.estimation.arrays import Ints, group_ids, group_rows
+from rtiplan.estimation.errors import RtiplanError, WrongTypeError
+from rtiplan.estimation.privacy import few
+from rtiplan.estimation.programmes import name_key as programme_key
+from rtiplan.estimation.reading.schools import name_key
+from rtiplan.estimation.reading.text import some_titles
+from rtiplan.estimation.values import several, whole_number
+from rtiplan.planning.solver.constraints import Capacity
+from rtiplan.rosters.limits import grade_key
+
+USUAL_SIZES = (1, 5)
+_MOST_NODES = 500
+
+
+@dataclass(frozen=True)
+class Interventionist:
+    """Somebody who teaches Tier 2 groups in a school, up to so many `students`, `groups` or both.
+
+    `school` may be left out where there is one. With `grades` or `programmes`, they take no others.
+    """
+
+    name: str
+    school: str | None = None
+    students: int | None = None
+    groups: int | None = None
+    grades: Sequence[str] | None = None
+    programmes: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.students is None and self.groups is None:
+            raise RtiplanError("Give each interventionist the most students or groups to take.")
+        for name in ("students", "groups"):
+            if (count := getattr(self, name)) is not None:
+                object.__setattr__(self, name, whole_number(count, f"An interventionist's {name}"))
+
+    def room(self, largest: int) -> tuple[int, int]:
+        """Return the most students and the most groups."""
+        groups = self.students or 0 if self.groups is None else self.groups
+        return min(
+            groups * largest, groups * largest if self.students is None else self.students
+        ), groups
+
+    def takes(self, grade: str, programme: str | None) -> bool:
+        """Say whether they teach a grade, and a programme if the plan names one."""
+        grades, names = several(self.grades), several(self.programmes)  # type: ignore[arg-type]
+        return (not grades or grade_key(grade) in map(grade_key, grades)) and (
+            not (names and programme) or programme_key(programme or "") in map(programme_key, names)
+        )
+
+
+class Staff:
+    """The interventionists of each school of a roster. A school that has none is not limited."""
+
+    def __init__(
+        self, people: Sequence[Interventionist], schools: pd.Series, sizes: tuple[int, int]
+    ) -> None:
+        self.sizes, self._schools = sizes, [str(name) for name in schools.unique()]
+        known = {name_key(name): name for name in self._schools}
+        self.of_school: dict[str, list[Interventionist]] = {}
+        for person in people:
+            if not isinstance(person, Interventionist):
+                raise WrongTypeError.of(person, "a list of rtiplan.Interventionist")
+            only = self._schools[0] if len(known) == 1 and person.school is None else None
+            if not (school := only or known.get(name_key(str(person.school)))):
+                raise RtiplanError(
+                    f"An interventionist's school is {person.school or 'not given'}, but the "
+                    f"roster's are: {some_titles(sorted(self._schools))}."
+                )
+            self.of_school.setdefault(school, []).append(person)
+        for school, own in self.of_school.items():
+            if len({person.name for person in own}) < len(own):
+                raise RtiplanError(f"An interventionist of {school} is listed twice. Give one row.")
+
+    def capacities(self, students: pd.DataFrame, periods: int) -> list[Capacity]:
+        """Return the seats that the staff could teach, in each set of grades that shares some."""
+        if not self.of_school:
+            return []
+        site = group_ids(students.school.array.codes, students.grade.array.codes)
+        sites = students[["school", "grade"]].iloc[np.unique(site, return_index=True)[1]]
+        everybody = [(school, each) for school, own in self.of_school.items() for each in own]
+        teaches = np.array(
+            [
+                [school == at and each.takes(grade, None) for at, each in everybody]
+                for school, grade in sites.itertuples(index=False)
+            ]
+        )
+        room = np.array([each.room(self.sizes[1])[0] for _, each in everybody])
+        team = connected_components(sparse.csr_array(teaches * 1) @ (teaches.T * 1))[1]
+        seats = [room @ teaches[rows].any(axis=0) for rows in group_rows(team)]
+        school = sites.school.to_numpy()[np.unique(team, return_index=True)[1]]
+        seats = np.where(np.isin(school, list(self.of_school)), seats, len(site)).astype(float)
+        names = tuple(f"the interventionists of school {each}" for each in school)
+        return [Capacity(team[site].astype(np.int64), np.tile(seats[:, None], periods), 1, names)]
+
+    def groups(self, seats: pd.DataFrame) -> tuple[Ints, np.ndarray, list[str]]:
+        """Return each seat's group within its school and its interventionist, and any note.
+
+        `seats` has `school`, `grade` and `programme`, from the greatest need to the least. Those
+        of like need are grouped together, and any whom nobody has room for are the least in need.
+        """
+        number, teacher = np.zeros(len(seats), dtype=np.int64), np.full(len(seats), None)
+        school, grade, programme = (seats[name].to_numpy() for name in seats)
+        for rows in group_rows(pd.factorize(school)[0]) if len(seats) else []:
+            codes = (pd.factorize(each[rows], sort=True)[0] for each in (grade, programme))
+            cells = [rows[own] for own in group_rows(group_ids(*codes))]
+            people = self.of_school.get(school[rows[0]], [])
+            able = [[each.takes(grade[c[0]], programme[c[0]]) for each in people] for c in cells]
+            taught = self._share_out(
+                np.array([len(cell) for cell in cells]), people, np.array(able)
+            )
+            count = 0
+            for cell, (students, groups) in zip(cells, taught.transpose(1, 0, 2), strict=True):
+                parts = np.split(cell, np.cumsum(students))
+                left_over = -(-len(parts[-1]) // self.sizes[1])
+                names = [*(person.name for person in people), None]
+                for part, many, name in zip(parts, [*groups, left_over], names, strict=True):
+                    for members in np.array_split(part, many) if len(part) else []:
+                        number[members], teacher[members] = (count := count + 1), name
+        unstaffed = pd.isna(teacher) & bool(self.of_school)
+        note = (
+            f"Students whose group has no interventionist, as nobody listed has room for it: "
+            f"{few(unstaffed.sum())}, in {some_titles(sorted(set(school[unstaffed])), 10)}."
+        )
+        return number, teacher, [note] * bool(unstaffed.any())
+
+    def _share_out(self, seated: Ints, people: list[Interventionist], able: np.ndarray) -> Ints:
+        """Return the students and the groups (2, cells, people) that each takes of each cell.
+
+        It teaches as many as it can, in as few groups as it can, and then evens out the work.
+        """
+        cells, count = len(seated), len(people)
+        if not count:
+            return np.zeros((2, cells, 0), dtype=np.int64)
+        (smallest, largest), pairs = self.sizes, sparse.eye_array(cells * count)
+        students, groups = np.array([each.room(largest) for each in people]).T
+        of_cell = sparse.csr_array(np.kron(np.eye(cells), np.ones(count)))
+        of_person = sparse.csr_array(np.kron(np.ones(cells), np.eye(count)))
+        blocks = [
+            [-pairs, smallest * pairs, None],
+            [pairs, -largest * pairs, None],
+            [of_cell, None, None],
+            [of_person, None, sparse.csr_array(-students[:, None])],  # the fullest one's share
+            [None, of_person, None],
+        ]
+        ends = np.concatenate([np.zeros(2 * able.size), seated, np.zeros(count), groups])
+        result = milp(
+            np.append(np.repeat([-4.0, 1.0], able.size), 0.9),
+            integrality=np.append(np.ones(2 * able.size), 0),
+            bounds=Bounds(0, np.append(np.tile((able * seated[:, None]).ravel(), 2), 1)),
+            constraints=LinearConstraint(sparse.block_array(blocks), ub=ends),
+            options={"node_limit": _MOST_NODES, "mip_rel_gap": 0.2 / (4 * seated.sum())},
+        )
+        return np.rint(result.x[:-1]).astype(np.int64).reshape(2, cells, count)
+
+
+def with_groups(
+    roster: pd.DataFrame, need_order: Ints, staff: Staff
+) -> tuple[pd.DataFrame, list[str]]:
+    """Add each Tier 2 student's `group`, and its `interventionist` where any are named."""
+    rows = need_order[roster.tier.to_numpy()[need_order] == 2]
+    seats = roster[["school", "grade"]].assign(programme=roster.get("programme", "")).iloc[rows]
+    number, teacher = np.zeros(len(roster), dtype=np.int64), np.full(len(roster), None)
+    number[rows], teacher[rows], notes = staff.groups(seats)
+    named = {"interventionist": teacher} if staff.of_school else {}
+    return roster.assign(group=number, **named), notes
