@@ -223,6 +223,11 @@ class Records:
         """Mark the scores of a former screener, which stand in the table in this one's points."""
         return self.column("linked") if "linked" in self.table else np.zeros(len(self), dtype=bool)
 
+    @cached_property
+    def only_linked(self) -> Bools:
+        """Mark the students who have sat no screener but the former one."""
+        return np.bincount(self.column("student"), ~self.linked & self.table.score.notna()) == 0
+
     def other_measure(self, name: str) -> str:
         """Return the full name of one of the other measures, from some or all of its words."""
         known = self.others.measures if self.others else []

@@ -47,7 +47,7 @@ class Request:
     def of(cls, *given: Any, **options: Any) -> "Request":
         """Tell its own keywords from the planner's."""
         own = {name: options.pop(name) for name in cls.__annotations__ if name in options}
-        return cls(*given, **own, planning=options)
+        return replace(cls(*given, **own), planning=options)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

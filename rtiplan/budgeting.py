@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 BEST, PRESENT = "The best mix", "Today's programmes"
 _LEVELS = np.array([0.25, 0.5, 0.75, 1, 1.25, 1.5, 2])  # of today's spending
 _USUAL_SHARE = 0.2  # of students in Tier 2, where the records show none
-_PRICES = 120  # of money, each of which gives a point of a curve
+_POINTS = 41  # of a curve
 _AUTUMN_ROUND = 6 * WEEK
 
 
@@ -74,7 +74,7 @@ class BudgetPlan:
                 look = {"color": ALERT if mix == PRESENT else GREY, "linestyle": styles[index % 4]}
             axes.plot(own.budget, own.gain, label=f" {mix}", **look)  # type: ignore[arg-type]
         axes.axvline(self.present, color="black", linewidth=0.7)
-        axes.text(self.present, 0.02, " today", transform=axes.get_xaxis_transform())
+        axes.text(self.present, 0.97, " today", transform=axes.get_xaxis_transform())
         axes.set(xlabel="Tier 2 seats" if self.in_seats else "Spending on Tier 2")
         axes.set(ylabel=f"Gain, in {self.unit}", xlim=(0, None), ylim=(0, None))
         for axis in (axes.xaxis, axes.yaxis):
@@ -116,43 +116,29 @@ def budget_for(
     if not offered:
         raise RtiplanError("Give a programme of Tier 2 to budget for.")
     years = float(next(iter(situations.values())).year.lengths.sum())
-    groups = []
-    for choose in (_with_forecasts, _incoming):
-        own = {name: choose(each) for name, each in situations.items()}
-        if all(own.values()):
-            students, skills = joined_students([each for each in own.values() if each])
-            groups.append(
-                Options(students, dict(zip(own, skills, strict=True)), offered, years, SHORTFALL)
+    groups: dict[bool, Options] = {}  # by whether they are the incoming class
+    for incoming, choose in ((False, _with_forecasts), (True, _incoming)):
+        own = {name: found for name, each in situations.items() if (found := choose(each))}
+        if len(own) == len(situations):
+            students, skills = joined_students(list(own.values()))
+            groups[incoming] = Options(
+                students, dict(zip(own, skills, strict=True)), offered, years, SHORTFALL
             )
     if not groups:
         raise NotEstimableError("The records do not show how fast students grow. Add a whole year.")
-    first = groups[0]
+    first = next(iter(groups.values()))
     in_seats = bool(np.isnan(first.seat_costs).any() or not first.seat_costs.all())
     cost = np.ones(len(offered)) if in_seats else first.seat_costs
     present = _present_spending(list(records.values()), offered, cost)
-    present = present or _USUAL_SHARE * sum(len(each.students) for each in groups) * cost.mean()
-    usual = (
-        _LEVELS * around
-        if around and not in_seats
-        else [two_figures(each) for each in present * _LEVELS]
+    present = (
+        present or _USUAL_SHARE * sum(len(each.students) for each in groups.values()) * cost.mean()
     )
-    levels = np.array(
-        [amount(each, "A budget") for each in (usual if budgets is None else budgets)]
-    )
-    if not len(levels):
+    if budgets is None:
+        usual = [two_figures(each) for each in present * _LEVELS]
+        budgets = list(_LEVELS * around) if around and not in_seats else usual
+    if not len(levels := np.array([amount(each, "A budget") for each in budgets])):
         raise RtiplanError("Give at least one budget.")
-    steps = np.linspace(0, levels.max(), 41)
 
-    gain = np.vstack([np.where(each.eligible, each.gain, 0) for each in groups])
-    lifted = np.vstack(
-        [each.with_seat("chance") - each.by_skill("chance")[:, each.skill] for each in groups]
-    )
-    mixes = {BEST: np.ones_like(gain, dtype=bool)}
-    if len(offered) > 1:
-        mixes[PRESENT] = np.vstack([_in_use(each, list(records.values())) for each in groups])
-        mixes |= {
-            f"{each.name} alone": np.arange(len(offered)) == k for k, each in enumerate(offered)
-        }
     names = [
         "spent",
         "seats",
@@ -160,28 +146,48 @@ def budget_for(
         "more_at_benchmark",
         *(f"seats: {each.name}" for each in offered),
     ]
-    tables: dict[str, list[pd.DataFrame]] = {"table": [], "curve": []}
-    for mix, allowed in mixes.items() if not first.by_need else ():
-        corners = _corners(gain * allowed, np.nan_to_num(lifted), cost)
-        for name, money in (("table", levels), ("curve", steps)):
-            bought = {
-                n: np.interp(money, corners[:, 0], each)
-                for n, each in zip(names, corners.T, strict=True)
-            }
-            tables[name].append(pd.DataFrame({"mix": mix, "budget": money, **bought}))
-    table, curve = (
-        pd.concat(parts, ignore_index=True)
-        if parts
-        else pd.DataFrame(columns=["mix", "budget", *names])
-        for parts in tables.values()
-    )
-    incoming = [
-        index == len(groups) - 1 and all(map(_incoming, situations.values()))
-        for index in range(len(groups))
-    ]
-    need = pd.concat(map(_need, groups, [list(situations)] * len(groups), incoming))
+    corners = {} if first.by_need else _by_mix(groups, list(situations.values()), cost)
+
+    def bought(money: Floats) -> pd.DataFrame:
+        rows = [
+            (mix, each, *(np.interp(each, own[:, 0], column) for column in own.T))
+            for mix, own in corners.items()
+            for each in money
+        ]
+        return pd.DataFrame(rows, columns=["mix", "budget", *names])
+
+    need = pd.concat(_need(each, list(situations), incoming) for incoming, each in groups.items())
     need = need.sort_values(["skill", "school", "grade"], key=grade_places, ignore_index=True)
-    return BudgetPlan(need, table, curve[["mix", "budget", "gain"]], present, first.unit, in_seats)
+    curve = bought(np.linspace(0, levels.max(), _POINTS))[["mix", "budget", "gain"]]
+    return BudgetPlan(need, bought(levels), curve, present, first.unit, in_seats)
+
+
+def _by_mix(
+    groups: dict[bool, Options], situations: list[Situation], cost: Floats
+) -> dict[str, Floats]:
+    """Return the `_corners` of each mix of programmes. Students in Tier 3 stay there."""
+    in_tier3 = np.concatenate(
+        [s.facts["student"][s.facts["present_tier"] == 3] for s in situations]
+    )
+    gains, lifted, in_use = [], [], []
+    for incoming, each in groups.items():
+        free = incoming | ~each.students.student.isin(in_tier3).to_numpy()
+        gains.append(np.where(each.eligible & free[:, None], each.gain, 0))
+        lifted.append(
+            np.nan_to_num(each.with_seat("chance") - each.by_skill("chance")[:, each.skill])
+        )
+        in_use.append(_in_use(each, [situation.records for situation in situations]))
+    mixes = {BEST: np.ones(len(cost), dtype=bool)}
+    if len(cost) > 1:
+        mixes[PRESENT] = np.vstack(in_use)
+        mixes |= {
+            f"{one.name} alone": np.arange(len(cost)) == k for k, one in enumerate(each.programmes)
+        }
+    gain, more = np.vstack(gains), np.vstack(lifted)
+    return {
+        mix: np.asfortranarray(_corners(gain * allowed, more, cost))
+        for mix, allowed in mixes.items()
+    }
 
 
 def _with_forecasts(situation: Situation) -> Situation | None:
@@ -207,11 +213,9 @@ def _incoming(situation: Situation) -> Situation | None:
         situation.students[["school", "grade"]].astype(str)[situation.outlook.is_known]
     )
     autumn &= ~pd.MultiIndex.from_frame(table[["school", "grade"]]).isin(fed.unique())
-    autumn[autumn] = (
-        ~table.student[autumn].duplicated() & ~np.isnan(where_given(situation.goals, table[autumn]))
-        if autumn.any()
-        else False
-    )
+    if autumn.any():
+        has_goal = ~np.isnan(where_given(situation.goals, table[autumn]))
+        autumn[autumn] = has_goal & ~table.student[autumn].duplicated().to_numpy()
     if not autumn.any():
         return None
     students, history = table[autumn], records.history.only(autumn)
@@ -260,24 +264,31 @@ def _present_spending(records: list[Records], offered: list[Programme], cost: Fl
 
 
 def _corners(gain: Floats, lifted: Floats, cost: Floats) -> Floats:
-    """Return the spending, seats, gain, `lifted` and each's seats, as the price of money falls.
+    """Return the spending, seats, gain, `lifted` and each's seats, as money is added.
 
-    At each price a student takes the programme that is worth most over its cost. That is the best
-    use of the money so spent.
+    Each step gives a student a seat, or a dearer one, and the steps that gain most for their cost
+    come first. That solves the linear relaxation of a multiple-choice knapsack.
     """
-    worth = (gain / cost)[gain > 0]
-    if not len(worth):
-        return np.zeros((1, 4 + len(cost)))
-    prices = np.append(np.quantile(worth, np.linspace(1, 0, _PRICES)), 0.0)
-    corners, everybody = [], np.arange(len(gain))
-    for price in prices:
-        net = gain - price * cost
-        best = net.argmax(axis=1)
-        rows = everybody[net[everybody, best] > 1e-12]
-        best = best[rows]
-        totals = cost[best].sum(), len(rows), gain[rows, best].sum(), lifted[rows, best].sum()
-        corners.append([*totals, *np.bincount(best, minlength=len(cost))])
-    return np.array(corners)
+    gain, lifted = (np.pad(table, ((0, 0), (1, 0))) for table in (gain, lifted))
+    cost, rows = np.append(0, cost), np.arange(len(gain))
+    now, steps, slopes = (
+        np.zeros(len(gain), dtype=np.int64),
+        [np.zeros((1, 3 + len(cost)))],
+        [[np.inf]],
+    )
+    while len(rows):
+        dearer = cost - cost[now, None]
+        slope = (gain[rows] - gain[rows, now, None]) / np.where(dearer > 0, dearer, np.inf)
+        moves = slope.max(axis=1) > 1e-12 / cost.max()
+        rows, now, best = rows[moves], now[moves], slope.argmax(axis=1)[moves]
+        changes = [cost[best] - cost[now], now == 0]
+        changes += [table[rows, best] - table[rows, now] for table in (gain, lifted)]
+        steps.append(
+            np.column_stack([*changes, (np.eye(len(cost))[best] - np.eye(len(cost))[now])[:, 1:]])
+        )
+        slopes.append(slope.max(axis=1)[moves])
+        now = best
+    return np.vstack(steps)[np.argsort(-np.concatenate(slopes), kind="stable")].cumsum(axis=0)
 
 
 def _need(options: Options, skills: list[str], incoming: bool) -> pd.DataFrame:

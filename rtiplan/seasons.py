@@ -22,10 +22,16 @@ def season_names(records: Records) -> pd.Series:
     windows = calendar.main_windows
     spring = windows.index.isin(calendar.spring_windows.index)
     earlier = windows[~spring]
-    place = (earlier.season.diff() > _APART).cumsum()
+    place, seen = (earlier.season.diff() > _APART).cumsum(), set()
+    for window, sat in zip(
+        earlier.index, zip(earlier.grade, earlier.year, strict=True), strict=True
+    ):
+        if (place[window], sat) in seen:  # one class sat both, so they are two rounds
+            place[earlier.season >= earlier.season[window]] += 1
+        seen.add((place[window], sat))
     middles = earlier.season.groupby(place).median()
     names = [f"Round {number + 1}" for number in middles.index]
-    opens_in_autumn = len(middles) and abs(middles.iloc[0] - calendar.seasons.autumn) < _APART
+    opens_in_autumn = len(middles) and middles.iloc[0] < calendar.seasons.autumn + _APART
     if len(middles) <= 2:
         names = ["Fall", "Winter"][: len(middles)] if opens_in_autumn else ["Winter", *names[1:]]
     labels = place.map(dict(enumerate(names))).reindex(windows.index, fill_value=SPRING)

@@ -44,7 +44,9 @@ class AllMeasures:
         grade = latest.grade.to_numpy(dtype=object)
         if not horizon.is_continuous:
             grade = np.where(horizon.school_years > 0, horizon.grade, grade)
-        tests = pd.DataFrame({"measure": name, "grade": pd.Series(grade).fillna(""), "year": year})
+        tests = pd.DataFrame(
+            {"measure": name, "grade": np.where(pd.isna(grade), "", grade), "year": year}
+        )
         tests = tests.astype({"measure": "category", "grade": "category"})
         at = interpolate(
             joint.norms, tests.assign(season=time - self._records.clock.year_start(year))

@@ -168,7 +168,7 @@ class Frame:
             root[:, on_its_clock] = np.sqrt(space.duration.clip(0))[:, None]
             for target, source in np.ndindex(len(own), len(own)):
                 if (change := space.transition[:, target, source] - (target == source)).any():
-                    entries.append((own[target], own[source], change))
+                    entries.append((int(own[target]), int(own[source]), change))
         targets, sources, changes = zip(*entries, strict=True)
         return np.array(targets), np.array(sources), np.column_stack(changes), control, root
 

@@ -171,7 +171,7 @@ class JointPosterior:
             for moved, design in zip(self._chain(parameters.scales), self._designs, strict=True)
         ]
         by_test = np.bincount(self.frame.test, d_sitting, len(parameters.sitting))
-        return log_likelihood - point @ point / 2, np.concatenate(
+        return log_likelihood - float(point @ point) / 2, np.concatenate(
             [*parts, by_test, *d_terms]
         ) - point
 
@@ -233,7 +233,7 @@ def _row_derivatives(
 
 def _knots(skills: Sequence[Skill]) -> pd.DataFrame:
     """Return the norms' rows, with the `average` and the SD (`unit`) of each `knot`'s scores."""
-    tables = []
+    tables: list[dict[str, np.ndarray]] = []
     for others in (skill.records.others for skill in skills if skill.records.others):
         tests = others.table
         measure, grade = tests.measure.array, tests.grade.array

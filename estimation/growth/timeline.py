@@ -88,8 +88,9 @@ class Timeline:
         total, programme = _support_so_far(records, before, time)
         total *= known[:, None]
         score, tested = np.full(len(self), np.nan), self.source == 2 * index
-        # A former screener's scores come in as those of another measure.
-        unlinked = np.where(records.linked & bool(records.others), np.nan, records.column("score"))
+        # A former screener's scores come in as another measure's, where there is this one's too.
+        elsewhere = records.linked & ~records.only_linked[records.column("student")]
+        unlinked = np.where(elsewhere & bool(records.others), np.nan, records.column("score"))
         score[tested], before[tested] = unlinked[self.row[tested]], self.row[tested]
         assert records.history.occasions
         history = History(

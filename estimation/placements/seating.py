@@ -58,6 +58,8 @@ def find_seating(records: Records) -> Seating:
     site = group_ids(window, school[screened])
     steady = np.bincount(anchor, changed & ~screened)[anchor][screened] == 0
     moved[screened] = _uneven_spells(records, site, window, settled > 1, steady)
+    if "as_rostered" in records.table:
+        moved &= ~records.column("as_rostered")
     decided = (settled > 0) & (np.bincount(window, settled > 1) > 0)[window]
     return Seating(student, school[screened], window, site, score, settled > 1, decided, moved)
 

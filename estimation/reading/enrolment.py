@@ -69,7 +69,8 @@ def with_enrolment(
         )
 
     there = listed[~listed.left].drop_duplicates("student", keep="last")
-    now = np.where(np.isin(school, share.index[covered]) | mentioned | ~current, None, school)
+    now = school.copy()
+    now[np.isin(school, share.index[covered]) | mentioned | ~current] = None
     now[there.student] = school[there.student]
     # A name that the scores lack is of the school that most of its students were in.
     there = there[there.school != ""].assign(before=lambda rows: school[rows.student])

@@ -282,10 +282,11 @@ def check_rounds_share_ids(
     return []
 
 
-def match_students(sheet: Sheet, scores: Sheet, student: pd.Categorical) -> Ints:
+def match_students(sheet: Sheet, scores: Sheet, student: pd.Categorical, some: bool = True) -> Ints:
     """Return the code in `student` of each row's student, or -1.
 
-    An export has several kinds of ID. The kind that matches the most rows is taken.
+    An export has several kinds of ID. The kind that matches the most rows is taken. With `some`,
+    it is an error if none does.
     """
     kinds = [pd.Series(np.arange(len(student.categories)), student.categories)]
     for name in scores.columns:
@@ -307,7 +308,7 @@ def match_students(sheet: Sheet, scores: Sheet, student: pd.Categorical) -> Ints
         "Write it exactly as the scores do.",
     )
     sheet.reject(
-        (owner < 0) & (owner < 0).all(),
+        (owner < 0) & (owner < 0).all() & some,
         "student",
         "the ID is not written as any in the scores is",
         "Use the same IDs in both files.",

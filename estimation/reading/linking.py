@@ -44,7 +44,7 @@ def with_former_screeners(
 def _former_screenings(own: Scores, other: Scores) -> Bools:
     """Mark the tests before each student's first of `own`, if whole classes sat them instead."""
     time = other.table.time.to_numpy() + own.clock.start_of(other.clock)
-    owner = ids.match_students(other.sheet, own.sheet, own.table.student.array)
+    owner = ids.match_students(other.sheet, own.sheet, own.table.student.array, some=False)
     student, own_time = own.table.student.cat.codes.to_numpy(), own.table.time.to_numpy()
     first_test = np.full(student.max() + 2, np.inf)
     np.minimum.at(first_test, student, own_time)

@@ -38,11 +38,11 @@ def with_other_tests(
         kept, own_entries = _screened(records, sheet, table, ranges[name], counted)
         entries += [*other.entries, *own_entries]
         notes += [f"{name}: {note}" for note in other.notes]
-        if (strangers := np.sum(owner < 0)) > len(owner) / 10:
+        if (strangers := np.count_nonzero(owner < 0)) > len(owner) / 10:
             notes.append(f"{name}: tests of students who have no screening: {few(strangers)}.")
         if kept.any():
             tables[name] = table[kept].drop(columns="years_before")
-        else:
+        elif not counted.any():
             notes.append(f"{name} is not used. `rtiplan check` says why.")
     account, calendar, tests = Account(tuple(entries)), records.calendar, None
     if tables:
@@ -98,6 +98,7 @@ def _screened(
     leave_out(table.year > records.calendar.year, "unmatched", "no screening yet in that year")
     long_before = (table.years_before > _LONGEST_BEFORE) | table.grade.isna()
     leave_out(long_before, "unmatched", "no screening of the student near that time")
+    leave_out(counted & records.only_linked[table.student], "used", "screening")
     if kept.any():
         own = table[kept].assign(window=(table.season[kept] // _COMPARABLE).astype(int))
         implausible = np.zeros_like(kept)

@@ -6,7 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from rtiplan.estimation.arrays import Floats, Ints, centred, group_ids, group_means
+from rtiplan.estimation.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    centred,
+    following,
+    group_ids,
+    group_means,
+)
 from rtiplan.estimation.clock import DAYS_PER_YEAR, WEEK
 from rtiplan.estimation.errors import RecordsError
 from rtiplan.estimation.reading.files import Source
@@ -14,9 +22,17 @@ from rtiplan.estimation.reading.ids import find_students
 from rtiplan.estimation.reading.lists import read_list
 from rtiplan.estimation.records import ChosenBy, Records
 
-_NUMBERS = ["waitlist", "latest_score", "weeks_since_test", "forecast", "lottery"]
-_TITLES = {name: [name] for name in (*_NUMBERS, "reason", "measure")}
-_NEEDED = ["student", "waitlist", "latest_score", "weeks_since_test", "reason"]
+_NUMBERS = ["priority", "waitlist", "latest_score", "weeks_since_test", "forecast", "lottery"]
+_TITLES = {name: [name] for name in (*_NUMBERS, "school", "reason", "measure")}
+_NEEDED = [
+    "student",
+    "school",
+    "priority",
+    "waitlist",
+    "latest_score",
+    "weeks_since_test",
+    "reason",
+]
 # How the reasons start that are not the planner's own choice. Rosters are stored, so these stay.
 _REASONS = {
     "Locked": ChosenBy.TEAM,
@@ -30,7 +46,7 @@ _AGREEING = 0.5  # the share of a roster's students whose latest scores the reco
 
 
 def with_rosters(records: Records, sources: Sequence[Source]) -> Records:
-    """Add `rostered`, `chosen_by` and `roster_forecast` to the screenings that they governed."""
+    """Add the columns that say what the rosters said. docs/audit.md lists them."""
     size, found, inputs = len(records), [], []
     for source in sources:
         of_skill = {"own": [f"forecast: {records.measure}"]}
@@ -40,16 +56,14 @@ def with_rosters(records: Records, sources: Sequence[Source]) -> Records:
         roster["student"] = find_students(
             origin.name, roster.student, records.table.student.cat.categories
         )
-        roster["ours"] = (
-            roster.measure.fillna("") == (records.measure or "") if "own" in roster else True
-        )
+        roster["ours"] = roster.measure == (records.measure or "") if "own" in roster else True
         found.append((_start(records, roster, origin.name), origin.name, roster))
         inputs.append(origin)
 
     student, time = records.column("student"), records.column("time")
     site = group_ids(records.column("window"), records.column("school"))
     rostered, chosen_by = np.zeros(size, dtype=bool), np.full(size, ChosenBy.NO_ROSTER, np.int8)
-    forecast, notes = np.full(size, np.nan), []
+    forecast, explained, notes = np.full(size, np.nan), np.zeros(size, dtype=bool), []
     for start, name, roster in sorted(found, key=lambda each: each[0]):  # a later one supersedes
         own = _by_student(roster).reindex(student)
         listed = own.chosen_by.notna().to_numpy()
@@ -59,6 +73,10 @@ def with_rosters(records: Records, sources: Sequence[Source]) -> Records:
             notes.append(f"{name} is not used, as its seats started at no screening on record.")
         rostered[rows], forecast[rows] = (own.seated == 1)[rows], own.forecast[rows]
         chosen_by[rows] = own.chosen_by.fillna(ChosenBy.PLAN)[rows]
+        missed = (
+            listed & (np.bincount(student, near) == 0)[student] & (own.chosen_by != ChosenBy.TEAM)
+        )
+        explained |= missed.to_numpy() & _as_rostered(records, start, (own.seated == 1).to_numpy())
     governed = chosen_by != ChosenBy.NO_ROSTER
     forecast[governed] = _filled(
         forecast[governed], records.column("score")[governed], records.column("window")[governed]
@@ -66,7 +84,7 @@ def with_rosters(records: Records, sources: Sequence[Source]) -> Records:
     return replace(
         records,
         table=records.table.assign(
-            rostered=rostered, chosen_by=chosen_by, roster_forecast=forecast
+            rostered=rostered, chosen_by=chosen_by, roster_forecast=forecast, as_rostered=explained
         ),
         inputs=(*records.inputs, *inputs),
         notes=(*records.notes, *notes),
@@ -97,17 +115,33 @@ def _start(records: Records, roster: pd.DataFrame, name: str) -> float:
     return float(day[agreeing.argmax() + agreeing.max() // 2]) / DAYS_PER_YEAR
 
 
+def _as_rostered(records: Records, start: float, seated: Bools) -> Bools:
+    """Mark the rows at which support changed as a roster said, for one who missed its screening."""
+    student, time = records.column("student"), records.column("time")
+    near = (time > start - _EARLIEST) & (time < start + _LATEST)
+    agrees = near & ((records.column("tier") > 1) == seated)
+    if (spells := records.spells) is None:
+        return agrees
+    running = spells[
+        (spells.tier > 1) & (spells.start < start + _LATEST) & (spells.end > start + _LATEST)
+    ]
+    spans = (time < start) & (following(time, records.history.first) > start)
+    return agrees | spans & (np.isin(student, running.student) == seated)
+
+
 def _by_student(roster: pd.DataFrame) -> pd.DataFrame:
     """Return what the roster said of each student's seat in this skill.
 
     The waiting list shows that, even if somebody has since typed over the tiers.
     """
-    word = roster.reason.fillna("").str.split().str[0]
+    word = roster.reason.astype(str).str.split().str[0]
     chosen_by = word.map(_REASONS).fillna(ChosenBy.PLAN)
     if "lottery" in roster:
         chosen_by = chosen_by.mask(roster.lottery.notna() & roster.ours, ChosenBy.LOTTERY)
     seated = (roster.waitlist == 0) & (word != "Excluded") & roster.ours
-    forecast = roster.get("own", roster.get("forecast", np.nan))
+    forecast = roster.get("own", roster.get("forecast"))
+    if forecast is None or forecast.isna().all():  # the records could only rank the students
+        forecast = roster.priority / roster.groupby("school").priority.transform("max")
     table = pd.DataFrame({"seated": seated * 1.0, "chosen_by": chosen_by, "forecast": forecast})
     table = table.set_axis(roster.student).sort_values("seated", kind="stable")
     return table[~table.index.duplicated(keep="last") & (table.index >= 0)]

@@ -118,3 +118,14 @@ def signal_derivatives(
         + (score * skew + 0.5 * kurtosis - information * information) * d_information
     )
     return d_signal, d_variance
+
+
+@inlined
+def as_normal(
+    weighed: tuple[float, float, float, float, float],
+) -> tuple[float, float, float, float, float]:
+    """Return the `evidence` of the normal measurement that the filter takes a censored one for.
+
+    A smoother must take it so too. Otherwise a run of scores at a floor gives negative variances.
+    """
+    return weighed[0], weighed[1], weighed[2], 0.0, 0.0

@@ -30,6 +30,7 @@ from rtiplan.estimation.statespace.algebra import (
 )
 from rtiplan.estimation.statespace.belief import (
     Belief,
+    as_normal,
     censored_evidence,
     evidence,
     predict,
@@ -90,8 +91,11 @@ def latest_beliefs(space: StateSpace) -> Belief:
     return _filter(space, 0, int(np.count_nonzero(space.first)))[1].updated
 
 
-def run_smoother(space: StateSpace) -> Smoothed:
-    """Return the beliefs given all the rows, with the log likelihood and its gradient."""
+def run_smoother(space: StateSpace, exact_gradient: bool = False) -> Smoothed:
+    """Return the beliefs given all the rows, with the log likelihood and its gradient.
+
+    With censored values, only one of the two is right: the gradient if `exact_gradient`.
+    """
     log_density, (beliefs, _) = _filter(space, len(space.first), 0)
     rows, states = space.control.shape
     d_value, d_noise = np.zeros((2, rows))
@@ -99,6 +103,7 @@ def run_smoother(space: StateSpace) -> Smoothed:
     _sweep_back(
         *(space.first, space.transition, space.duration, *_as_tuples(space)),
         *(space.value, space.noise, space.censored, *beliefs, d_value, d_noise, d_matrices),
+        exact_gradient,
     )
     return Smoothed(log_density, beliefs, Gradient(d_value, d_noise, *d_matrices))
 
@@ -207,6 +212,7 @@ def _sweep_back(
     d_value: Floats,
     d_noise: Floats,
     d_matrices: Floats,
+    exact_gradient: bool,
 ) -> None:
     """Differentiate the filter in reverse. The beliefs arrive predicted, and leave smoothed.
 
@@ -224,6 +230,7 @@ def _sweep_back(
             innovation = value[row] - dot(loading, mean)
             variance = dot(loading, with_signal) + noise[row]
             weighed = evidence(innovation, variance, float(censored[row]))
+            weighed = weighed if exact_gradient else as_normal(weighed)
             score, information = weighed[1], weighed[2]
             weighted = times(d_covariance, with_signal)
             d_signal, d_variance = signal_derivatives(

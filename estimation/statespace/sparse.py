@@ -16,7 +16,7 @@ from numba import njit
 
 from rtiplan.estimation.arrays import Bools, Floats, Ints
 from rtiplan.estimation.statespace.algebra import inlined
-from rtiplan.estimation.statespace.belief import Belief, evidence, signal_derivatives
+from rtiplan.estimation.statespace.belief import Belief, as_normal, evidence, signal_derivatives
 
 
 class SparseStateSpace(NamedTuple):
@@ -78,9 +78,11 @@ def _run(
     beliefs = Belief(np.empty((rows.sum(), states)), np.empty((rows.sum(), states, states)))
     by_row = size if matrices else 0
     found = SparseGradient(
-        *np.zeros((2, by_row)),
-        np.zeros((by_row, space.loading.shape[1])),
-        *np.zeros((2, matrices, states, states)),
+        value=np.zeros(by_row),
+        noise=np.zeros(by_row),
+        loading=np.zeros((by_row, space.loading.shape[1])),
+        initial_covariance=np.zeros((matrices, states, states)),
+        diffusion=np.zeros((matrices, states, states)),
     )
     # Numba compiles again for an array that is strided or read-only.
     space = SparseStateSpace(*(np.require(array, None, ["C", "W"]) for array in space))
@@ -184,6 +186,7 @@ def _sweep(
             at = row - start
             if not math.isnan(space.value[row]):
                 weighed = _weigh(space, row, kept, at, scratch)
+                weighed = as_normal(weighed) if len(means) else weighed
                 d_score, d_information = 0.0, 0.0
                 for i in range(states):
                     weighted = 0.0

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import click
+
 import rtiplan
 from rtiplan.commands._shared import moment, read_with_progress
 from rtiplan.estimation.errors import RtiplanError
@@ -55,7 +57,7 @@ def read_and_arrange(
     if seats is None and not any(
         [declared, staff, arguments["limits"], arguments["budget"] is not None]
     ):
-        raise RtiplanError(
+        raise click.UsageError(
             "Nothing limits Tier 2. Give --seats, a --limit, a --budget or a --programme."
         )
 

@@ -88,7 +88,7 @@ def show(*paragraphs: str) -> None:
         click.echo(f"\n{textwrap.fill(paragraph, 88, break_on_hyphens=False)}")
 
 
-def load_model(path: Path) -> "ModelSource":
+def load_fit(path: Path) -> "ModelSource":
     """Return a saved fit that has a growth model."""
     from rtiplan.estimation.growth.model import model_of
 

@@ -10,7 +10,7 @@ from rtiplan.commands import _settings
 from rtiplan.commands._arguments import read_and_arrange
 from rtiplan.commands._planning import TEAMS, planning_options
 from rtiplan.commands._reading import reading_options
-from rtiplan.commands._shared import INPUT, load_model, out_option, say, seed_option, show
+from rtiplan.commands._shared import INPUT, load_fit, out_option, say, seed_option, show
 from rtiplan.files import check_targets, write_files
 
 
@@ -42,7 +42,7 @@ def command(
 
     inputs = _settings.named_files(context)
     check_targets(out, FILES, inputs)
-    saved = load_model(fit)
+    saved = load_fit(fit)
     del given["settings"]
     records, arguments = read_and_arrange(given, say)
     request = Request.of(**arguments)

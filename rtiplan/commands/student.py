@@ -11,7 +11,7 @@ from rtiplan.commands._settings import named_files, settings_option
 from rtiplan.commands._shared import (
     INPUT,
     benchmark_option,
-    load_model,
+    load_fit,
     moment,
     out_option,
     read_with_progress,
@@ -61,7 +61,7 @@ def command(
 
     records = read_with_progress(reading)
     if fit:
-        model = load_model(fit)
+        model = load_fit(fit)
     else:
         say("Fitting the model...")
         model = fit_records(records, seed).model

@@ -8,7 +8,7 @@ import click
 import rtiplan
 from rtiplan.commands._shared import (
     INPUT,
-    load_model,
+    load_fit,
     seed_option,
     show,
     workers_option,
@@ -38,6 +38,6 @@ def command(fit: Path | None, **design: Any) -> None:
 
     Without --fit, scores have an SD of 1 and the effect is of typical size.
     """
-    study = rtiplan.plan_study(**design, model=load_model(fit) if fit else None)
+    study = rtiplan.plan_study(**design, model=load_fit(fit) if fit else None)
     show(study.summary)
     click.echo(f"\n{study.table.round(3).to_string(index=False)}")

@@ -94,7 +94,7 @@ def _norms_at(
     joint: JointModel, year: int, season: float
 ) -> dict[tuple[str, str], tuple[float, ...]]:
     """Return each measure's mean, spread and bounds by grade. Growth goes on past its knots."""
-    found = {}
+    found: dict[tuple[str, str], tuple[float, ...]] = {}
     for key, norms in joint.norms.groupby(["measure", "grade"]):
         norms = norms[norms.year == (year if year in norms.year.to_numpy() else ANY_YEAR)]
         knots, means = norms.season.to_numpy(), norms["mean"].to_numpy()

@@ -65,8 +65,10 @@ def plan_files(
         csv_text(table.round(3)),
         picture(figure),
     )
-    drawn = {"budget.png": picture(budget.plot())} if budget else {}
-    return dict(zip(FILES, contents, strict=True)) | budget_files(budget) | drawn
+    files: dict[str, str | bytes] = dict(zip(FILES, contents, strict=True))
+    if budget:
+        files["budget.png"] = picture(budget.plot())
+    return files | budget_files(budget)
 
 
 def summary(plan: BasePlan, clock: Clock, extra: int | None) -> list[str]:

@@ -19,7 +19,7 @@ from rtiplan.reporting.monitoring import Monitoring
 from rtiplan.reporting.outputs import shown_roster
 from rtiplan.reporting.pages import render_page, when
 from rtiplan.reporting.student_page import file_name, render_students, safe_stem
-from rtiplan.reporting.students import progress_in
+from rtiplan.reporting.students import StudentProgress, progress_in
 from rtiplan.rosters.plans import BasePlan
 
 PAGE, CHANGES = "index.html", "changes.csv"
@@ -70,7 +70,9 @@ def _described(plan: BasePlan) -> pd.DataFrame:
     roster["listed"] = (roster.tier > 1) | (roster.present_tier > 1)
     roster["listed"] |= roster.waitlist.between(1, _WAITING_SHOWN)
     skill = roster.get("skill", pd.Series(next(iter(plan.situations)), roster.index))
-    names, progress, present = {}, {}, {}
+    names: dict[str, str] = {}
+    present: dict[str, str | None] = {}
+    progress: dict[tuple[str, str], StudentProgress] = {}
     for situation in reversed(plan.situations.values()):
         names |= situation.records.names.to_dict()
         present |= dict(
@@ -87,7 +89,7 @@ def _described(plan: BasePlan) -> pd.DataFrame:
     roster["listed"] &= roster.progress.notna()
     chances = (each and each.probability for each in roster.progress)
     return roster.assign(
-        name=roster.student.map(names).fillna(""),
+        name=[names.get(student, "") for student in roster.student],
         page=roster.student.map(file_name),
         grade_place=grade_places(roster.grade),
         programme=roster.get("programme"),

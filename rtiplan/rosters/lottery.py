@@ -85,7 +85,7 @@ def draw(
         return rows[sum_so_far(np.ones_like(rows), cell[rows]) <= seats[cell[rows]]]
 
     entrants = np.sort(np.concatenate([first_few(last), first_few(line)]))
-    number, chance, seated = np.full(len(cell), np.nan), seated * 1.0, seated.copy()
+    number, chance, seated = np.full(len(cell), np.nan), seated.astype(float), seated.copy()
     # Six decimals are what the roster records, so they must be what decides.
     number[entrants] = (rng.choice(999_999, len(entrants), replace=False) + 1) / 1e6
     seated[entrants], chance[entrants] = False, 0.5
@@ -123,7 +123,7 @@ def appraise(
         residual = seat - terms @ np.linalg.lstsq(terms, seat)[0]
         return float(residual @ residual + chance @ (1 - chance))
 
-    ratio = unexplained(before * 1.0) / (unexplained(drawn.chance) or np.inf)
+    ratio = unexplained(before.astype(float)) / (unexplained(drawn.chance) or np.inf)
     entrants = int(np.count_nonzero(drawn.number > 0))
     return Lottery(
         entrants, entrants // 2, seed, cost, share, max(1 - ratio**0.5, 0.0) * bool(ratio)

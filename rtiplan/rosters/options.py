@@ -88,15 +88,17 @@ def joined_students(situations: Sequence[Situation]) -> tuple[pd.DataFrame, list
     gone = np.concatenate(
         [n[each.enrolment.left] for n, each in zip(numbers, situations, strict=True)]
     )
-    tables = []
+    tables: list[pd.DataFrame] = []
     for number, each in zip(own, situations, strict=True):
         table = each.students.filter(["student", "school", "grade", "classroom"]).astype(object)
         table = table.set_axis(number)
         if tables:
             # Two vendors may spell a school differently, and its students show which it is.
-            pairs = table[["school"]].join(tables[0].school, how="inner", rsuffix="_first")
-            usual = pairs.value_counts().reset_index().drop_duplicates("school").set_index("school")
-            table["school"] = table.school.map(usual.school_first).fillna(table.school)
+            pairs = pd.concat({"own": table.school, "first": tables[0].school}, axis=1).dropna()
+            usual = pairs.value_counts().reset_index().drop_duplicates("own").set_index("own")
+            table["school"] = table.school.map(usual["first"].to_dict().get).combine_first(
+                table.school
+            )
         tables.append(table)
     students = pd.concat(tables)
     students = students[~students.index.duplicated() & ~students.index.isin(gone)]

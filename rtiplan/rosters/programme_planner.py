@@ -320,7 +320,9 @@ def _values(options: Options, present: np.ndarray) -> Floats:
     need = options.need[:, options.skill]
     need = need / (np.nanmax(need) or 1.0)
     names = [each.name for each in options.programmes]
-    staying = places_of(pd.Series(present).fillna(""), names)[:, None] == np.arange(len(names))
+    staying = places_of(np.where(pd.isna(present), "", present), names)[:, None] == np.arange(
+        len(names)
+    )
     value = need if options.by_need else options.gain.clip(0) / _largest(options)
     # Want of evidence must not empty Tier 3, so it outbids any seat that its money could buy.
     costs = np.nan_to_num(options.seat_costs)
@@ -348,7 +350,7 @@ def _limits(
             )
         )
     if owed.any():
-        limits.append(Headroom(student, -1.0 * owed[student], -1.0 * owed))
+        limits.append(Headroom(student, -1.0 * owed[student], -owed.astype(float)))
     school = group_ids(students.school.array.codes)
     seats = np.zeros((school.max() + 1, count))
     seats[school] = np.column_stack(

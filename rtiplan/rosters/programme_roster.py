@@ -66,7 +66,7 @@ def programme_roster(
     columns = {
         **{name: students[name].to_numpy(dtype=object)[row] for name in ("student", "school")},
         "tier": tier,
-        "programme": np.select([in_tier3[row], has_seat], [was, names[programme]], None),
+        "programme": pd.Series(np.where(in_tier3[row], was, names[programme])).where(tier > 1),
         "priority": priority,
         "grade": students.grade.to_numpy(dtype=object)[row],
         **{n: facts[n][row, skill] for n in ("latest_score", "weeks_since_test", "benchmark")},

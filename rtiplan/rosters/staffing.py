@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from rtiplan.estimation.arrays import Ints, group_ids, group_rows
 from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.privacy import few
-from rtiplan.estimation.programmes import name_key as programme_key
+from rtiplan.estimation.programmes import places_of
 from rtiplan.estimation.reading.schools import name_key
 from rtiplan.estimation.reading.text import some_titles
 from rtiplan.estimation.values import several, whole_number
@@ -40,22 +40,22 @@ class Interventionist:
     def __post_init__(self) -> None:
         if self.students is None and self.groups is None:
             raise RtiplanError("Give each interventionist the most students or groups to take.")
+        for name in ("grades", "programmes"):
+            object.__setattr__(self, name, tuple(map(str, several(getattr(self, name)))) or None)
         for name in ("students", "groups"):
             if (count := getattr(self, name)) is not None:
                 object.__setattr__(self, name, whole_number(count, f"An interventionist's {name}"))
 
     def room(self, largest: int) -> tuple[int, int]:
         """Return the most students and the most groups."""
-        groups = self.students or 0 if self.groups is None else self.groups
-        return min(
-            groups * largest, groups * largest if self.students is None else self.students
-        ), groups
+        groups = (self.students or 0) if self.groups is None else self.groups
+        students = groups * largest if self.students is None else self.students
+        return min(students, groups * largest), groups
 
     def takes(self, grade: str, programme: str | None) -> bool:
         """Say whether they teach a grade, and a programme if the plan names one."""
-        grades, names = several(self.grades), several(self.programmes)  # type: ignore[arg-type]
-        return (not grades or grade_key(grade) in map(grade_key, grades)) and (
-            not (names and programme) or programme_key(programme or "") in map(programme_key, names)
+        return (not self.grades or grade_key(grade) in map(grade_key, self.grades)) and not (
+            self.programmes and programme and places_of([programme], self.programmes)[0] < 0
         )
 
 
@@ -97,9 +97,9 @@ class Staff:
         )
         room = np.array([each.room(self.sizes[1])[0] for _, each in everybody])
         team = connected_components(sparse.csr_array(teaches * 1) @ (teaches.T * 1))[1]
-        seats = [room @ teaches[rows].any(axis=0) for rows in group_rows(team)]
+        taught = [room @ teaches[rows].any(axis=0) for rows in group_rows(team)]
         school = sites.school.to_numpy()[np.unique(team, return_index=True)[1]]
-        seats = np.where(np.isin(school, list(self.of_school)), seats, len(site)).astype(float)
+        seats = np.where(np.isin(school, list(self.of_school)), taught, len(site)).astype(float)
         names = tuple(f"the interventionists of school {each}" for each in school)
         return [Capacity(team[site].astype(np.int64), np.tile(seats[:, None], periods), 1, names)]
 

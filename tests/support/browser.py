@@ -13,16 +13,19 @@ _FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 )
-# The pages forbid scripts, so an outer page frames them and takes the measurements.
+# The pages forbid others' scripts, so an outer page frames them and takes the measurements.
 _MEASURE = """
 onload = () => {
+  for (const {contentDocument: page} of document.querySelectorAll("iframe"))
+    [...page.querySelectorAll("th button")].find(button => button.textContent === CLICK)?.click();
   const pages = [...document.querySelectorAll("iframe")].map(({contentDocument: page}) => ({
     text: page.body.innerText,
     tags: [...new Set([...page.querySelectorAll("*")].map(node => node.localName))],
     images: [...page.images].map(image => ({width: image.naturalWidth, alt: image.alt})),
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     headerEnds: page.querySelector("header")?.getBoundingClientRect().bottom,
-    deadLinks: [...page.links].filter(a => !page.querySelector(a.getAttribute("href"))).length,
+    deadLinks: [...page.links].map(a => a.getAttribute("href"))
+      .filter(href => !(href[0] === "#" && page.querySelector(href))).length,
   }));
   document.body.textContent = JSON.stringify(pages);
 };
@@ -40,12 +43,13 @@ def chromium(page, *options):
     return subprocess.run(command, capture_output=True, check=True, timeout=300).stdout.decode()
 
 
-def measure(folder, views):
-    """Lay out each (HTML, window width) pair, and describe what a reader would see."""
+def measure(folder, views, click=None):
+    """Lay out each (HTML, window width) pair, `click` any heading, and describe what is seen."""
     frames = [
         f'<iframe width={width} srcdoc="{html.escape(text)}"></iframe>' for text, width in views
     ]
-    outer = f"<!DOCTYPE html><meta charset=utf-8><script>{_MEASURE}</script>{''.join(frames)}"
+    script = f"const CLICK = {json.dumps(click)};{_MEASURE}"
+    outer = f"<!DOCTYPE html><meta charset=utf-8><script>{script}</script>{''.join(frames)}"
     (folder / "frames.html").write_text(outer, encoding="utf-8")
     dump = chromium(folder / "frames.html", "--dump-dom")
     return json.loads(html.unescape(re.search(r"<body>(.*)</body>", dump, re.DOTALL)[1]))

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 import rtiplan as rp
-from rtiplan.analysis import Analysis
+from rtiplan.analysis import Analysis, Request
 from rtiplan.reporting.evidence import Evidence
 from rtiplan.reporting.present_rule import against_rule
 from rtiplan.reporting.report import render_report
@@ -55,7 +55,7 @@ def report_on(table):
     records = rp.read_records(pd.concat([table.assign(time=0.0), later]), subgroups=SUBGROUPS)
     seats = len(table) // 10
     plan = rp.plan(MODEL, records, seats, 110, [0.3, 0.7])
-    analysis = Analysis(records, rp.audit(records), None, "", MODEL, plan, seats, 110, 0)
+    analysis = Analysis(records, rp.audit(records), None, "", MODEL, plan, Request(seats, 110))
     evidence = Evidence(
         {"against_rule": against_rule(records, plan.roster)},
         dict.fromkeys(["graph", "estimates", "sensitivity", "more_seats", "backtest"], ""),

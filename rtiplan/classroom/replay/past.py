@@ -130,15 +130,7 @@ class Past:
     @cached_property
     def smoothed(self) -> Belief:
         """The beliefs in hindsight, which judge the outcomes."""
-        space = self._space
-        mean, covariance = kalman.run_smoother(space).beliefs
-        if space.censored.any():
-            # Matching moments can overshoot after several scores at a bound, which cannot say more
-            # than exact ones would.
-            exact = kalman.run_smoother(space._replace(censored=0 * space.censored)).beliefs
-            overshot = covariance[:, LEVEL, LEVEL] < exact.covariance[:, LEVEL, LEVEL]
-            covariance[overshot] = exact.covariance[overshot]
-        return Belief(mean, covariance)
+        return kalman.run_smoother(self._space).beliefs
 
     @cached_property
     def level(self) -> Floats:

@@ -88,7 +88,7 @@ def _is_settled(options: Options, rows: Ints, share: Floats) -> bool:
 
 
 def _grouped(options: Options, rows: Ints) -> Floats:
-    return np.ones(len(rows)) if options.grouped is None else 1.0 * options.grouped[rows]
+    return np.ones(len(rows)) if options.grouped is None else options.grouped[rows].astype(float)
 
 
 def _in_the_running(options: Options, rows: Ints, share: Floats, reduced: Floats) -> Bools:

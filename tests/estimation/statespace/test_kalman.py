@@ -99,7 +99,7 @@ def test_a_censored_value_gives_the_moments_of_the_states_that_it_allows(side):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_gradient_is_the_likelihoods(censored, seed):
     space, rng = random_space(2, seed, censored), np.random.default_rng(seed)
-    gradient = kalman.run_smoother(space).gradient
+    gradient = kalman.run_smoother(space, exact_gradient=True).gradient
     value, noise, *matrices = (rng.normal(size=part.shape) for part in gradient)
     diffusion, initial = (matrix + matrix.T for matrix in matrices)
 
@@ -114,3 +114,16 @@ def test_the_gradient_is_the_likelihoods(censored, seed):
 
     slope = sum(map(np.vdot, gradient, (value, noise, diffusion, initial)))
     assert slope == pytest.approx((moved(1e-6) - moved(-1e-6)) / 2e-6, rel=1e-5)
+
+
+def test_a_run_of_censored_values_leaves_every_smoothed_variance_positive():
+    space = random_space(2, 0)
+    space = space._replace(censored=np.full_like(space.censored, -1), noise=space.noise / 100)
+    for floor in (-3.0, 0.0, 3.0):
+        at_floor = space._replace(value=np.full(len(space.first), floor))
+        smoothed, filtered = (
+            kalman.run_smoother(at_floor).beliefs,
+            kalman.run_filter(at_floor).updated,
+        )
+        assert np.linalg.eigvalsh(smoothed.covariance).min() > -1e-9
+        assert np.linalg.eigvalsh(filtered.covariance - smoothed.covariance).min() > -1e-9

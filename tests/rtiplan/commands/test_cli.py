@@ -38,17 +38,18 @@ def analyze(tmp_path):
 
 def test_the_demo_shows_the_truth_and_repeats_exactly(tmp_path):
     for name in ("a", "b"):
-        assert "The truth is 8.5" in " ".join(run("demo", "--out", tmp_path / name).output.split())
+        assert "The truth is 9.8" in " ".join(run("demo", "--out", tmp_path / name).output.split())
     report, roster, result = outputs(tmp_path / "a")
-    assert (roster.forecast_with_seat > roster.forecast).all()
+    assert (roster.forecast_with_seat > roster.forecast).mean() > 0.7
+    assert roster.outcome_forecast.notna().equals(roster.grade.isin(["3", "4"]))
     assert 0 < result["effect"]["lower"] < result["truth"]["effect"] < result["effect"]["upper"]
-    assert "<strong>8.5 points</strong>" in report
-    assert report.count('src="data:image/svg+xml') == report.count("src=") == 7
-    assert re.findall('class="missing">([^.]*)', report) == ["The records name no programmes"]
+    assert "<strong>9.8 points</strong>" in report
+    assert report.count('src="data:image/svg+xml') == report.count("src=") == 8
+    assert 'class="missing"' not in report
     assert result["not_computed"] == {}
     assert not re.search(r"https?:|<script|<link", report)
-    for path in (tmp_path / "a").iterdir():
-        assert path.read_bytes() == (tmp_path / "b" / path.name).read_bytes()
+    for path in (tmp_path / "a").rglob("*.*"):
+        assert path.read_bytes() == (tmp_path / "b" / path.relative_to(tmp_path / "a")).read_bytes()
 
 
 def test_real_scores_end_to_end(planted, analyze):

@@ -69,7 +69,7 @@ def test_spells_with_no_name_are_no_programme_to_keep_or_review():
 
     effect, text, _, _ = outputs(district(by_school, programme=programme))
     assert not effect.by("programme").compared["Not recorded"]
-    assert "fill every seat" not in text and "Give every spell's programme" in text
+    assert "fill every seat" not in text and "Record the programme of every seat" in text
     assert "Review" not in text and not any(effect.model.programmes.by_seat)
 
 

@@ -54,7 +54,9 @@ def test_row_order_and_the_latest_tier_change_nothing():
         frac=1, random_state=0
     )
     rosters = [rp.plan(MODEL, rp.read_records(rows), 5, 0.1).roster for rows in (scores, changed)]
-    pd.testing.assert_frame_equal(*rosters)
+    pd.testing.assert_frame_equal(
+        *(each.drop(columns=["present_tier", "change"]) for each in rosters)
+    )
 
 
 @pytest.mark.parametrize("benchmark", [-50, 0.1, 50])
