@@ -72,7 +72,9 @@ def other_outcome(
 
     # A test that the seated alone sit has nobody to compare them with.
     unseated, cell = ~periods.dose.any(axis=1), periods.cell
-    given = np.minimum(group_means(sat, cell), group_means(sat, cell, np.asarray(unseated, dtype=float)))[cell]
+    given = np.minimum(
+        group_means(sat, cell), group_means(sat, cell, np.asarray(unseated, dtype=float))
+    )[cell]
     eligible = given >= _LEAST_SHARE
     if not periods.dose[sat & eligible, 0].any():
         raise NotEstimableError(

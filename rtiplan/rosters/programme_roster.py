@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from rtiplan.estimation.arrays import Bools, Ints, group_ids
+from rtiplan.estimation.arrays import group_ids
 from rtiplan.rosters.guarantees import Ground
 from rtiplan.rosters.options import Options
 from rtiplan.rosters.present import change_of
+from rtiplan.rosters.programme_seats import ProgrammeSeats
 from rtiplan.rosters.roster import ON_TRACK, first_reason, places_in_line, settled_reasons
 from rtiplan.rosters.situation import Situation
 
@@ -33,21 +34,15 @@ def present_facts(options: Options, situations: Sequence[Situation]) -> dict[str
 
 
 def programme_roster(
-    options: Options,
-    situations: Mapping[str, Situation],
-    facts: dict[str, np.ndarray],
-    seated: Bools,
-    allowed: Bools,
-    line: Ints,
-    order: Ints,
-    ground: Ints,
-    in_tier3: Bools,
-) -> tuple[pd.DataFrame, Ints]:
-    """Return the roster, and each row's student. A second seat has a row of its own.
+    seating: ProgrammeSeats, situations: Mapping[str, Situation], facts: dict[str, np.ndarray]
+) -> pd.DataFrame:
+    """Return the roster. A second seat has a row of its own.
 
-    A row's forecasts are of the skill of its seat, or of the programme in whose `line` it waits.
+    A row's forecasts are of the skill of its seat, or of the programme in whose line it waits.
     """
+    options, seated, allowed, line = seating.options, seating.seated, seating.allowed, seating.line
     students, everybody = options.students, np.arange(len(line))
+    ground, in_tier3 = seating.ground, seating.in_tier3
     further = seated.copy()
     further[everybody, line] = False
     row, programme = (
@@ -56,7 +51,7 @@ def programme_roster(
     has_seat = seated[row, programme]
     skill = np.where(in_tier3[row], facts["present_skill"][row], options.skill[programme])
     tier = np.select([in_tier3[row], has_seat], [3, options.tier[programme]], 1)
-    rank = np.argsort(order)
+    rank = np.argsort(seating.order)
     school = group_ids(students.school.array.codes)[row]
     priority, waitlist = places_in_line(
         np.argsort(rank[row], kind="stable"), tier, ground[row] == Ground.EXCLUDED, school
@@ -113,7 +108,9 @@ def programme_roster(
         columns |= {
             f"forecast: {name}": each for name, each in zip(measures, forecasts, strict=True)
         }
-    return pd.DataFrame(columns), row
+    if seating.drawn:
+        columns["lottery"] = seating.drawn.number[row]
+    return pd.DataFrame(columns)
 
 
 def evidence_notes(options: Options) -> list[str]:
