@@ -38,7 +38,7 @@ def with_other_tests(
         kept, own_entries = _screened(records, sheet, table, ranges[name], counted)
         entries += [*other.entries, *own_entries]
         notes += [f"{name}: {note}" for note in other.notes]
-        if (strangers := np.count_nonzero(owner < 0)) > len(owner) / 10:
+        if (strangers := int(np.count_nonzero(owner < 0))) > len(owner) / 10:
             notes.append(f"{name}: tests of students who have no screening: {few(strangers)}.")
         if kept.any():
             tables[name] = table[kept].drop(columns="years_before")

@@ -120,7 +120,7 @@ class ProgrammeSeats:
         return notes
 
     def solve(self, present: np.ndarray, seats_each: int, sizes: tuple[int, int] | None) -> float:
-        """Fill `seated`, and return the bound on the gain. `present` is each one's programme now."""
+        """Fill `seated`, and return the gain's bound. `present` is each one's programme now."""
         options, value = self.options, self._values(present)
         student, programme = np.nonzero(self.allowed)
         site = group_ids(self._school, options.students.grade.array.codes)
@@ -134,8 +134,8 @@ class ProgrammeSeats:
         )
         if (found := choice.choose(problem)) is None:
             raise RtiplanError(
-                "The students who must have a seat, as they are locked, below the floor or in their "
-                "minimum stay, do not fit within the seats, the budget and the groups' sizes."
+                "The students who must have a seat, as they are locked, below the floor or in "
+                "their minimum stay, do not fit within the seats, the budget and the groups."
             )
         self.seated: Bools = np.zeros_like(self.allowed)
         self.seated[student, programme] = found.chosen
