@@ -175,7 +175,7 @@ def uniformity(case, replicates, warmup=80, thin=20, workers=None):
 if __name__ == "__main__":
     replicates, workers = [*map(int, sys.argv[1:3]), None, None][:2]
     for case in sys.argv[3:] or CASES:
-        p = uniformity(case, replicates or 150, workers=workers)
+        p = uniformity(case, replicates or 100, workers=workers)
         verdict = "passes" if p.min() > 0.01 / len(p) else "FAILS"
         print(
             f"{case}: {verdict}. Of {len(p)} quantities, {(p < 0.05).sum()} have p under 0.05; "

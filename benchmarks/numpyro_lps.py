@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from arviz_stats.base import array_stats
 from numpyro.infer import MCMC, NUTS, init_to_value
 
@@ -107,15 +108,27 @@ def _zeros(site):
     return jnp.zeros(site["fn"].shape()) if site["type"] == "sample" else None
 
 
-def rate(label, draws, seconds):
-    size = min(float(array_stats.ess(np.asarray(draws[name]))) for name in ("a", "b0", "b1"))
+def rates(label, draws, seconds):
+    """Return each parameter's effective draws a CPU-second, and the least of them."""
+    sizes = pd.Series({n: float(array_stats.ess(np.asarray(draws[n]))) for n in ("a", "b0", "b1")})
     b1 = np.asarray(draws["b1"])
     print(
-        f"{label}: {seconds:.1f} CPU-s, effective size {size:.0f}, {size / seconds:.1f} a second; "
+        f"{label}: {seconds:.1f} CPU-s, effective sizes {sizes.round().to_dict()}, "
         f"b1 = {b1.mean():.3f} (SD {b1.std():.3f})",
         flush=True,
     )
-    return size / seconds
+    return pd.Series({**sizes, "least": sizes.min()}) / seconds
+
+
+def run(model, start, warmup, draws):
+    """Return one chain's draws, and its CPU-seconds with compiling."""
+    jax.clear_caches()
+    kernel, began = NUTS(model, init_strategy=init_to_value(values=start)), time.process_time()
+    chain = MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
+    chain.run(jax.random.key(0))
+    return jax.block_until_ready(
+        chain.get_samples(group_by_chain=True)
+    ), time.process_time() - began
 
 
 if __name__ == "__main__":
@@ -123,21 +136,10 @@ if __name__ == "__main__":
     rp.fit_lps(*rp.simulate_mastery_trial(4, 12, 30)[:2], covariates=["pretest"], groups=["school"])
     began = time.process_time()
     fit = rp.fit_lps(*tables, **MODEL, moderators=())
-    ours = rate("rtiplan", fit.draws, time.process_time() - began)
-
+    ours = rates("rtiplan", fit.draws, time.process_time() - began)
     model, start = peer(fit.trial)
-    compiling = []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, seconds, **_: compiling.append(seconds * ("/compile/" in event))
-    )
-    kernel = NUTS(model, init_strategy=init_to_value(values=start))
-    chain, began = (
-        MCMC(kernel, num_warmup=WARMUP, num_samples=DRAWS, progress_bar=False),
-        time.process_time(),
-    )
-    chain.run(jax.random.key(0), extra_fields=("num_steps",))
-    draws = jax.block_until_ready(chain.get_samples(group_by_chain=True))
-    theirs = rate("NumPyro", draws, time.process_time() - began - sum(compiling))
-    steps = chain.get_extra_fields()["num_steps"].mean()
-    print(f"It compiled for {sum(compiling):.0f} s, and takes {steps:.0f} gradients a draw.")
-    print(f"rtiplan is {ours / theirs:.1f} times as fast.")
+    compiling = run(model, start, 2, 2)[1]
+    draws, seconds = run(model, start, WARMUP, DRAWS)
+    theirs = rates("NumPyro", draws, seconds - compiling)
+    print(f"NumPyro also compiled for {compiling:.0f} CPU-s. rtiplan's speed over its:")
+    print((ours / theirs).round(1).to_string())

@@ -78,7 +78,7 @@ def recoded(responses, measurement):
 
 
 def report(label, tables, rate, **options):
-    fit, seconds = timed(rp.fit_lps, *tables, **MODEL, **options)
+    fit, seconds = timed(rp.fit_lps, *tables, **MODEL, moderators=(), **options)
     size = smallest_size(fit.draws)
     print(
         f"{label}: {seconds:.2f} CPU-s, {fit.draws['a'].size} draws, effective size {size:.0f} "

@@ -53,7 +53,7 @@ def attrition_note(left: Bools, arm: Ints, labels: tuple[str, ...], modelled: bo
         return f"{note}, who are set aside. If they differ from the rest, the effect is biased."
     return (
         f"{note}, who stay in the fit with their covariates and any logs. If they differ from the "
-        "rest in other ways, the effect is biased, and `attrition_bounds` says how far."
+        "rest in other ways, the effect is biased, and the attrition bounds say how far."
     )
 
 

@@ -30,11 +30,12 @@ def choose_moderators(trial: TrialArrays, scores: Floats, subject: str) -> Moder
 
     `scores`, shaped (trait, student), stand for eta or the classes, which `subject` names.
     """
-    test, asked = _test(trial, scores, subject), trial.settings.moderators
-    if asked is not None:
-        return Moderators(_named_terms(trial, asked), False, test)
-    rejected = test.status == "warn"
-    return Moderators(np.arange(len(trial.x) * rejected), rejected, test)
+    asked = trial.settings.moderators
+    freed = _named_terms(trial, asked or ())
+    test = _test(trial, scores, freed, subject)
+    if asked is None and test.status == "warn":
+        return Moderators(np.arange(len(trial.x)), True, test)
+    return Moderators(freed, False, test)
 
 
 def _named_terms(trial: TrialArrays, names: tuple[str, ...]) -> Ints:
@@ -49,16 +50,20 @@ def _named_terms(trial: TrialArrays, names: tuple[str, ...]) -> Ints:
     return np.flatnonzero(trial.raw_x.columns.isin(chosen))
 
 
-def _test(trial: TrialArrays, scores: Floats, subject: str) -> Check:
-    assumption = f"The covariates are assumed to change the effect only through {subject}."
+def _test(trial: TrialArrays, scores: Floats, freed: Ints, subject: str) -> Check:
+    """Test the terms that are not `freed`."""
+    covariates = "other covariates" if len(freed) else "covariates"
+    assumption = f"The {covariates} are assumed to change the effect only through {subject}."
     terms, known = len(trial.x), ~np.isnan(trial.outcome.recorded)
-    if terms <= len(scores):
-        how_many = "one covariate" if terms == 1 else f"{terms or 'no'} covariates"
+    if (tested := terms - len(freed)) <= len(scores):
+        how_many = "one covariate" if tested == 1 else f"{tested or 'no'} covariates"
         return Check.skipped(NAME, f"{assumption} With {how_many}, that cannot be tested.")
     if np.bincount(trial.arm[known]).min() < _FEWEST_PER_TERM * terms:
         return Check.skipped(NAME, f"{assumption} With so few students, that cannot be tested.")
-    exogenous = np.vstack([trial.x, trial.crossed_blocks, trial.in_arm])
-    instruments, endogenous = trial.by_arm(trial.x), trial.by_arm(scores)
+    exogenous = np.vstack(
+        [trial.x, trial.crossed_blocks, trial.in_arm, trial.by_arm(trial.x[freed])]
+    )
+    instruments, endogenous = trial.by_arm(np.delete(trial.x, freed, axis=0)), trial.by_arm(scores)
     reduced_form = np.vstack([exogenous, instruments])
     y, weights = _working_outcome(trial.outcome, reduced_form, trial.arm)
     products = CrossProducts.of(trial.outcome_tree, np.vstack([reduced_form, y]), weights)
@@ -81,22 +86,22 @@ def _test(trial: TrialArrays, scores: Floats, subject: str) -> Check:
     free = vectors[:count, :count] - vectors[:count, :count] @ basis @ basis.T
     z = free @ residual[:count] / np.sqrt(noise * np.sum(free**2, axis=1) + 1e-12)
     index = pd.MultiIndex.from_product(
-        [trial.settings.arms[1:], trial.raw_x], names=["arm", "term"]
+        [trial.settings.arms[1:], trial.raw_x.columns.delete(freed)], names=["arm", "term"]
     )
     table = pd.DataFrame({"z": z}, index).reset_index()
     table = table.drop(columns=["arm"] * (trial.arms == 1))
     evidence = f"Sargan's test: {statistic:.1f} on {freedom} degrees of freedom, p = {p_value:.2g}"
     details = {"statistic": statistic, "freedom": freedom, "p_value": p_value}
     if p_value < _LEVEL:
-        summary = f"Some covariates change the effect other than through {subject} ({evidence})."
+        summary = f"Some {covariates} change the effect other than through {subject} ({evidence})."
         return Check(NAME, "warn", table, summary, details)
-    if alone := _sole_predictor(trial, scores):
+    if alone := _sole_predictor(trial, scores, freed):
         summary = (
             f"{assumption} For {alone!r} that cannot be tested, as the others do not predict "
             f"{subject} well enough to compare it with. They show no sign of it ({evidence})."
         )
         return Check(NAME, "skip", table, summary, details)
-    summary = f"The covariates seem to change the effect only through {subject} ({evidence})."
+    summary = f"The {covariates} seem to change the effect only through {subject} ({evidence})."
     return Check(NAME, "pass", table, summary, details)
 
 
@@ -130,8 +135,8 @@ def _information(outcome: Outcome, mean: Floats, std: Floats) -> Floats:
     return np.clip(1 - lost / len(_QUANTILES), 1e-3, 1)
 
 
-def _sole_predictor(trial: TrialArrays, scores: Floats) -> str | None:
-    """Return a column beside which the other terms hardly predict some score, if there is one."""
+def _sole_predictor(trial: TrialArrays, scores: Floats, freed: Ints) -> str | None:
+    """Return a column beside which the other tested terms hardly predict the scores, if any."""
     rows = slice(trial.logged or trial.size)
     x = trial.x[:, rows] - trial.x[:, rows].mean(axis=1, keepdims=True)
     y = scores[:, rows] - scores[:, rows].mean(axis=1, keepdims=True)
@@ -140,8 +145,9 @@ def _sole_predictor(trial: TrialArrays, scores: Floats) -> str | None:
         return np.sum((y - np.linalg.lstsq(terms.T, y.T)[0].T @ terms) ** 2, axis=1)
 
     full = unexplained(x)
+    is_freed, sources = np.isin(np.arange(len(x)), freed), trial.terms.sources.values()
     own = {
-        column: unexplained(x[[column in made_of for made_of in trial.terms.sources.values()]])
+        column: unexplained(x[is_freed | [column in made_of for made_of in sources]])
         for column in trial.terms.columns
     }
     strongest = min(own, key=lambda column: own[column].sum())

@@ -35,7 +35,7 @@ def overrelax(deviation: Values, noise: Values) -> Values:
 def propose_sd(current: float, squares: float, count: int, rng: Generator) -> float:
     """Take a reversible, overrelaxed step on the SD of residuals, as if its prior were flat."""
     normal_score = min(max(ndtri(chdtrc(count - 1, squares / current**2)), -7), 7)
-    normal_score = overrelax(normal_score, rng.standard_normal())
+    normal_score = min(overrelax(normal_score, rng.standard_normal()), 8)  # past it, ndtr gives 1
     return sqrt(squares / chdtri(count - 1, ndtr(normal_score)))
 
 

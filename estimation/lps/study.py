@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -83,9 +84,11 @@ class LpsSettings:
         check_choice(self.missing_outcomes, "missing_outcomes", ("model", "drop"))
         if self.family is not None:
             check_choice(self.family, "family", FAMILIES)
-        if self.classes is not None and self.classes not in range(2, MAX_CLASSES + 1):
+        if self.classes is not None and not (
+            isinstance(self.classes, Integral) and 2 <= self.classes <= MAX_CLASSES
+        ):
             raise RtiplanError(
-                f"classes is a number from 2 to {MAX_CLASSES}, not {self.classes!r}."
+                f"classes is a whole number from 2 to {MAX_CLASSES}, not {self.classes!r}."
             )
         if self.classes and (self.traits or self.measurement):
             raise RtiplanError("Latent classes take the place of traits and a measurement model.")

@@ -169,7 +169,7 @@ class OutcomeFit(TrialFit):
             return Check.skipped(moderation.NAME, "The exclusion restriction takes its place.")
         chances = self.moderators["probability"]
         labels = [
-            each if isinstance(each, str) else " in ".join(each[::-1]) for each in chances.index
+            each if isinstance(each, str) else " in arm ".join(each[::-1]) for each in chances.index
         ]
         if averaged:
             likely = [
@@ -179,13 +179,14 @@ class OutcomeFit(TrialFit):
                 f"The fit averages over which do. The likeliest: {', '.join(likely) or 'none'}."
             )
         elif labels:
-            action = f"As asked, these are free to: {', '.join(labels)}."
+            action = f"As asked, these are fitted as moderators: {', '.join(labels)}."
         elif test.status == "warn":
-            action = "As asked, none is free to, so the fit may mislead."
+            action = "As asked, none is fitted as a moderator, so the fit may mislead."
         else:
             return test
+        sentences = (action, test.summary) if labels and not averaged else (test.summary, action)
         status = "pass" if averaged else test.status
-        return replace(test, status=status, summary=f"{test.summary} {action}")  # type: ignore[arg-type]
+        return replace(test, status=status, summary=" ".join(sentences))  # type: ignore[arg-type]
 
     def outcome_spread(self, draw: int) -> tuple[Floats, Floats]:
         """Return each student's residual SD, and the family's edges, at a draw of `latents`."""

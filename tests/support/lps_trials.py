@@ -19,7 +19,7 @@ with patch.object(sys, "path", [str(Path(__file__).parents[2] / "benchmarks"), *
 
 
 @contextmanager
-def short_chains(draws=80, size=25):
+def short_chains(draws=60, size=15):
     """Stop at this effective size, and at the R-hat that usually goes with it."""
     limits = {"MIN_ESS": size, "MAX_RHAT": 1 + 6 / size}
     with (

@@ -91,6 +91,9 @@ def test_a_named_column_frees_its_own_terms(constant):
     terms = ("pretest", "pretest**2", "age", "pretest:age")
     trial = prepared(*constant, covariates=terms, moderators=("pretest",))
     assert list(trial.raw_x.columns[trial.moderators.terms]) == ["pretest", "I(pretest ** 2)"]
+    tables = made_up.trial("0.3 - 0.3 * pretest")
+    tests = [prepared(*tables, moderators=(name,)).moderators.test for name in ("pretest", "age")]
+    assert [(test.status, test.details["freedom"]) for test in tests] == [("pass", 1), ("warn", 1)]
     with pytest.raises(rp.RtiplanError, match="'sex' must be one of the covariates"):
         prepared(*constant, moderators=("sex",))
 

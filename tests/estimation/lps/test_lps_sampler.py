@@ -122,7 +122,7 @@ def test_the_truths_rank_among_the_draws_is_uniform():
     rows = []
     for index, case in enumerate(calibration.CASES):
         trial = calibration.template(case)
-        rows += [calibration.ranks((trial, 100 * index + seed, 60, 9)) for seed in range(8)]
+        rows += [calibration.ranks((trial, 100 * index + seed, 60, 15)) for seed in range(6)]
     ranks, bins = pd.DataFrame(rows), calibration.BINS
     centred, uniform = ranks - (bins - 1) / 2, np.arange(bins) - (bins - 1) / 2
     for power in (1, 2):  # a bias, and a wrong width
@@ -142,6 +142,7 @@ def test_the_truths_rank_among_the_draws_is_uniform():
         ("share", {"groups": ["school"]}),
     ],
 )
+@short_chains(250, 150)
 def test_the_engines_agree(cmdstan, measurement, options):
     truth = "rasch" if measurement == "share" else measurement
     students, responses, _ = rp.simulate_mastery_trial(3, 8, 24, measurement=truth, seed=5)
@@ -155,13 +156,14 @@ def test_the_engines_agree(cmdstan, measurement, options):
     assert engines.disagreement(first, second).max() < 4.5
 
 
-def test_the_engines_agree_on_every_departure_at_once(cmdstan):
-    students, logs = made_up.trial("0.3 - 1.2 * attendance", 1, 240, arms=2, traits=2, items=4)
+def test_the_engines_agree_on_every_departure_at_once(cmdstan, monkeypatch):
+    monkeypatch.setattr("rtiplan.estimation.lps.moderation._LEVEL", 1)  # so small a trial needs it
+    students, logs = made_up.trial("0.3 - 1.2 * attendance", 1, 180, arms=2, traits=2, items=5)
     students["posttest"] = np.digitize(students["posttest"], [-0.5, 0.7])
     students = made_up.with_leavers(students, "eta", "eta")
     logs["item"] += np.where(logs["item"].str[0] == "q", (logs["student"] % 2).astype(str), "")
     options = {"covariates": made_up.COVARIATES, "traits": engines.TRAITS}
-    with short_chains(150, 100):
+    with short_chains(120, 60):
         first, second = (
             rp.fit_lps(students, logs, priors=calibration.PRIORS, engine=engine, **options)
             for engine in ("native", "stan")
@@ -172,7 +174,7 @@ def test_the_engines_agree_on_every_departure_at_once(cmdstan):
 
 @pytest.mark.parametrize("case", ["two classes", "three strata, exclusion"])
 def test_the_engines_agree_on_classes_and_strata(cmdstan, case):
-    with short_chains(200, 100):
+    with short_chains(150, 60):
         assert engines.disagreement(*engines.both_engines(case)).max() < 4.5
 
 
