@@ -1,15 +1,18 @@
 """The test of conditional independence behind the audit and `local_tests`."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
+from scipy.special import chdtrc, fdtrc
 
+from rtiplan.auditing.steps import without_steps
 from rtiplan.estimation.arrays import Floats, Ints, centred, group_ids
 
 FEWEST_ROWS = 30
+FEWEST_CLUSTERS = 5  # of equal weight. With fewer, hardly any dependence could be shown.
 _LEVEL = 0.05  # for a table of tests as a whole
 _NEGLIGIBLE = 1e-10  # as a share of a variance
 
@@ -23,31 +26,71 @@ class Dependence(NamedTuple):
 
 
 def covariance_measure(
-    left: Floats, right: Floats, controls: Floats, cell: Ints, cluster: Ints | None = None
+    left: Floats,
+    right: Floats,
+    controls: Floats,
+    cell: Ints,
+    cluster: Ints | None = None,
+    steps_in: Sequence[Floats] = (),
 ) -> Dependence:
     """Test that two sets of columns are unrelated, given `controls` and a mean for each `cell`.
 
     This is Shah and Peters's (2020) generalised covariance measure: the sum of the products of the
-    two sides' residuals, over its standard error. Rows of one `cluster` may depend on each other.
+    two sides' residuals, over its standard error. Rows of one `cluster` may depend on each other;
+    with too few clusters, `z` and `p_value` are NaN. Either side may jump with any of `steps_in`.
     """
     cell = group_ids(cell)
     basis = _orthonormal(_within(controls, cell))
-    sides = [_within(side, cell) for side in (left, right)]
-    left, right = (_orthonormal(side - basis @ (basis.T @ side)) for side in sides)
-    freedom = len(cell) - basis.shape[1] - cell.max() - 1
+    sides = _within(np.column_stack([left, right]), cell)
+    sides, steps = without_steps(sides - basis @ (basis.T @ sides), basis, cell, steps_in, cluster)
+    left, right = map(_orthonormal, np.hsplit(sides, [left.shape[1]]))
+    freedom = len(cell) - basis.shape[1] - steps - cell.max() - 1
     if not (left.size and right.size and freedom > 0):
         return Dependence(0.0, 0.0, 1.0)  # what is given leaves nothing to explain
     correlations = left.T @ right
-    pairs = (one * other for one in left.T for other in right.T)
-    products = np.array([each if cluster is None else np.bincount(cluster, each) for each in pairs])
     total = correlations.ravel()
-    # Two rare events may never meet, and their products then show far too little variance. So it
-    # is taken as no less than if the residuals were independent.
-    variances, axes = np.linalg.eigh(products @ products.T * len(cell))
-    chi_square = freedom * np.sum((total @ axes) ** 2 / np.maximum(variances, 1.0))
+    pairs = (one * other for one in left.T for other in right.T)
+    if cluster is None:
+        chi_square, p_value = _by_row(total, np.array(list(pairs)), freedom)
+    else:
+        weight = sum(np.mean(side**2, axis=1) for side in (left, right)) / 2
+        sums = np.array([np.bincount(cluster, each) for each in pairs], dtype=float)
+        share = np.bincount(cluster, weight).astype(float)
+        chi_square, p_value = _by_cluster(total, sums, share, freedom)
     sign = np.sign(total[0]) if len(total) == 1 else 1.0
     largest = float(np.linalg.norm(correlations, 2))
-    return Dependence(sign * largest, sign * math.sqrt(chi_square), chdtrc(len(total), chi_square))
+    return Dependence(sign * largest, sign * math.sqrt(chi_square), p_value)
+
+
+def _by_row(total: Floats, products: Floats, freedom: int) -> tuple[float, float]:
+    """Return the chi-square and its p-value."""
+    # Two rare events may never meet, and their products then show far too little variance. So it
+    # is taken as no less than if the residuals were independent.
+    variances, axes = np.linalg.eigh(products @ products.T * products.shape[1])
+    chi_square = freedom * np.sum((total @ axes) ** 2 / np.maximum(variances, 1.0))
+    return chi_square, chdtrc(len(total), chi_square)
+
+
+def _by_cluster(total: Floats, sums: Floats, share: Floats, freedom: int) -> tuple[float, float]:
+    """Return the same from each cluster's `sums`, given its `share` of the residuals' variance.
+
+    Sums that are not centred count the dependence itself as noise, so that the chi-square never
+    passes the number of clusters. The variance and its degrees of freedom follow Bell and
+    McCaffrey (2002). Box's (1954) F needs no inverse, which few clusters could not give.
+    """
+    rest = np.maximum(1 - share, _NEGLIGIBLE)
+    odds = share**2 / rest
+    between = 1 / (share @ share + odds @ (odds.sum() - odds))
+    if round(between) + 1 < FEWEST_CLUSTERS:
+        return math.nan, math.nan
+    departures = (sums - np.outer(total, share)) / np.sqrt(rest)
+    covariance = departures @ departures.T
+    np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 1 / freedom))  # as for rows
+    ratio, terms = (
+        total @ total / covariance.trace(),
+        covariance.trace() ** 2 / np.sum(covariance**2),
+    )
+    return len(total) * ratio, fdtrc(terms, terms * between, ratio)
 
 
 def with_verdicts(tests: pd.DataFrame) -> pd.DataFrame:

@@ -7,8 +7,14 @@ from itertools import combinations, islice
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
-from rtiplan.auditing.covariance_measure import FEWEST_ROWS, covariance_measure, with_verdicts
+from rtiplan.auditing.covariance_measure import (
+    FEWEST_CLUSTERS,
+    FEWEST_ROWS,
+    covariance_measure,
+    with_verdicts,
+)
 from rtiplan.causal.diagram import Node, spell
 from rtiplan.causal.graph import CausalGraph, checked
 from rtiplan.causal.independence import Independence, implied_independences
@@ -27,6 +33,7 @@ _COLUMNS = ["left", "right", "given", "rows", "correlation", "z", "p_value"]
 _FEW_VALUES = 7  # a number with no more is given as a category
 _MOST_CATEGORIES = 8  # of a tested variable; the rarer ones count as one more
 _MOST_TERMS = 300
+_MOST_CODES = 100  # values of a number that get a term each, where they cannot be crossed
 _ROWS_A_TERM = 5
 _LIKE_A_NUMBER = re.compile(r"\W*\d[\d.,'\s]*([eE][+-]?\d+)?\s*%?")
 _SAMPLED, _MOST_GRADES = 1000, 15  # distinct values
@@ -48,6 +55,7 @@ def local_tests(graph: CausalGraph, table: Source, cluster: str | None = None) -
     clusters = _Variable(columns[cluster], is_label=True) if cluster else None
     tests = pd.DataFrame([_test(each, variables, clusters) for each in implied], columns=_COLUMNS)
     tests = with_verdicts(tests.astype(dict.fromkeys(_COLUMNS[-3:], float)))
+    tests["holds"] = tests.holds.astype("boolean").mask(tests.p_value.isna())
     if not implied:
         return Check(_NAME, "skip", tests, "The graph implies nothing that a table could refute.")
     tested, failed = tests.p_value.count(), tests[~tests.holds].sort_values("p_value")
@@ -55,10 +63,16 @@ def local_tests(graph: CausalGraph, table: Source, cluster: str | None = None) -
     summary = summary if tested else "Nothing was tested."
     if len(failed):
         summary += f" The plainest is that {implied[failed.index[0]]}."
-    if tested < len(tests):
+    if no_rows := tests.correlation.isna().sum():
         summary += (
-            f" For {len(tests) - tested} of the {len(tests)} there are too few complete rows, or a "
+            f" For {no_rows} of the {len(tests)} there are too few complete rows, or a "
             "column never varies."
+        )
+    if no_clusters := len(tests) - tested - no_rows:
+        summary += (
+            f" For {no_clusters} of the {len(tests)} there are too few clusters: a test needs the "
+            f"evidence of {FEWEST_CLUSTERS} that weigh alike. Cluster by a smaller unit, or make "
+            f"{cluster} a node."
         )
     if (incomplete := len(columns) - tests.rows.min()) > 0:
         summary += f" A test leaves out rows with an empty cell: up to {incomplete:,} of them."
@@ -85,13 +99,29 @@ def _read(table: Source, names: list[str]) -> pd.DataFrame:
             error.add_note("Mark a node that was not measured as latent.")
         raise
     unsure = [name for name in names if name not in numbers and typed.get(name) != "category"]
+    unsure = [name for name in unsure if not (name in typed and _is_codes(table[name]))]  # type: ignore[index]
     numbers += (found := [name for name in unsure if _is_mostly_numbers(columns[name])])
     return read() if found else columns
 
 
+def _is_codes(cells: pd.Series) -> bool:
+    """Say whether a DataFrame's column is digits that recur and were kept as text, as schools'."""
+    values = cells.dropna().unique()
+    recur = len(values) * _ROWS_A_TERM <= len(cells)
+    return recur and all(isinstance(text, str) and text.strip().isdigit() for text in values)
+
+
+def _is_none(text: str) -> bool:
+    """Among categories this is one more, as in a column of the support that students had."""
+    return fold(text) == "none"
+
+
 def _is_mostly_numbers(cells: pd.Series) -> bool:
     """A slip among many numbers is then an error. A few values, as of grades from K, are labels."""
-    values = [text for text in cells.dropna().unique()[:_SAMPLED] if not is_no_score(text)]
+    texts = cells.dropna().unique()[:_SAMPLED]
+    values = [text for text in texts if not is_no_score(text)]
+    if len(values) <= _FEW_VALUES and any(map(_is_none, texts)):
+        return False
     numeric = sum(bool(_LIKE_A_NUMBER.fullmatch(text)) for text in values)
     return numeric == len(values) or numeric > max(_MOST_GRADES, 0.9 * len(values))
 
@@ -102,13 +132,19 @@ class _Variable:
     def __init__(self, column: pd.Series, is_label: bool = False) -> None:
         self.is_number = column.dtype.kind == "f" and not is_label
         if column.dtype.kind != "f":
-            spellings = column.dropna().unique()
-            column = column.map(
-                {text: fold(text).rstrip(".") for text in spellings if not is_no_value(text)}
-            )
+            texts = [
+                text for text in column.dropna().unique() if _is_none(text) or not is_no_value(text)
+            ]
+            column = column.map({text: fold(text).rstrip(".") for text in texts})
         self.codes, values = column.factorize(sort=True)
         self.known: Bools = self.codes >= 0
         self.is_category = not self.is_number or len(values) <= _FEW_VALUES
+        # Nothing tells a school's code from a score, and a mean for each value is right for both.
+        self.may_be_codes = (
+            self.is_number
+            and len(values) * _ROWS_A_TERM <= self.known.sum()
+            and not (values.to_numpy() % 1).any()
+        )
         self.numbers = (
             ((column - column.mean()) / column.std()).to_numpy() if self.is_number else None
         )
@@ -124,13 +160,12 @@ class _Variable:
 
     @cached_property
     def bends(self) -> Floats:
-        """The rest of a cubic spline's basis, with more knots for more rows."""
-        assert self.numbers is not None
-        known = self.numbers[self.known]
-        count = int(np.clip(len(known) ** 0.25, 2, 12))
-        knots = np.unique(np.quantile(known, np.arange(1, count) / count))
-        value = self.numbers[:, None]
-        return np.column_stack([value**2, value**3, np.maximum(value - knots, 0) ** 3])
+        """A cubic spline in the ranks' normal scores, which no long tail can stretch."""
+        counts = np.bincount(self.codes[self.known])
+        value = ndtri((counts.cumsum() - counts / 2) / counts.sum())[self.codes, None]
+        count = int(np.clip(counts.sum() ** 0.25, 2, 12))
+        knots = np.unique(np.quantile(value[self.known], np.arange(1, count) / count))
+        return np.column_stack([value, value**2, value**3, np.maximum(value - knots, 0) ** 3])
 
 
 def _indicators(codes: Ints, most: int = _MOST_TERMS + 1) -> Floats:
@@ -149,7 +184,9 @@ def _test(
     if not enough or (adjustment := _adjustment(given, rows)) is None:
         return *row, np.nan, np.nan, np.nan
     cluster = clusters.codes[rows] if clusters else None
-    return *row, *covariance_measure(left.tested(rows), right.tested(rows), *adjustment, cluster)
+    numbers = [each.codes[rows].astype(float) for each in given if not each.is_category]
+    sides = left.tested(rows), right.tested(rows)
+    return *row, *covariance_measure(*sides, *adjustment, cluster, numbers)
 
 
 def _adjustment(given: Sequence[_Variable], rows: Bools) -> tuple[Floats, Ints] | None:
@@ -171,10 +208,19 @@ def _adjustment(given: Sequence[_Variable], rows: Bools) -> tuple[Floats, Ints] 
     room = min((size - cell.max() - 1) // _ROWS_A_TERM, _MOST_TERMS)
     if (room := room - sum(term.shape[1] for term in terms)) < 0:
         return None
-    for each in others:
-        if not each.is_category and each.bends.shape[1] <= room:
-            terms.append(each.bends[rows])
-            room -= each.bends.shape[1]
+    for each in sorted(others, key=lambda each: each.codes.max()):
+        if each.is_category:
+            continue
+        if each.may_be_codes:
+            crossed = group_ids(cell, each.codes[rows])
+            if crossed.max() < size / _ROWS_A_TERM:
+                cell = crossed
+                continue
+        has_codes = each.may_be_codes and each.codes.max() <= min(room, _MOST_CODES)
+        shape = _indicators(each.codes[rows]) if has_codes else each.bends[rows]
+        if shape.shape[1] <= room:
+            terms.append(shape)
+            room -= shape.shape[1]
     for one, other in combinations(given, 2):
         width = np.prod([each.codes.max() if each.is_category else 1 for each in (one, other)])
         if (one in others or other in others) and width <= room:

@@ -10,6 +10,7 @@ from rtiplan.commands._shared import INPUT, show
 from rtiplan.files import write_files
 
 if TYPE_CHECKING:
+    from rtiplan.causal.graph import CausalGraph
     from rtiplan.causal.verdict import Verdict
     from rtiplan.checks import Check
 
@@ -73,45 +74,55 @@ def command(
         raise click.UsageError("--exposure and --outcome are for a file, not a policy.")
     if cluster and not data:
         raise click.UsageError("--cluster names a column of --data.")
-    tested = None
+    tested = verdict = None
     try:
         if is_file:
             graph = CausalGraph.from_dagitty(read_text(file, megabytes=10))
-            if not ((exposure or graph.exposures) and (outcome or graph.outcomes)):
+            if (exposure or graph.exposures) and (outcome or graph.outcomes):
+                verdict = assess(graph, list(exposure) or None, list(outcome) or None)
+            elif exposure or outcome or not data:
                 raise GraphError(
                     "Mark an exposure and an outcome, or give --exposure and --outcome."
                 )
-            verdict = assess(graph, list(exposure) or None, list(outcome) or None)
         else:
             policy = name.split(",") if "," in name else name
             verdict = identify(policy, tests=3 if tests is None else tests)
+        graph = verdict.graph if verdict is not None and verdict.graph else graph
         if data:
             from rtiplan.auditing.local_tests import local_tests
 
-            assert verdict.graph
-            tested = local_tests(verdict.graph, data, cluster)
+            tested = local_tests(graph, data, cluster)
         if save:
-            write_files(save.parent, {save.name: _rendered(verdict, save)}, [file, data or file])
+            write_files(
+                save.parent, {save.name: _rendered(graph, verdict, save)}, [file, data or file]
+            )
     except GraphError as error:
         raise click.ClickException(f"{subject}: " * is_file + str(error)) from None
-    click.echo(json.dumps(_plain(verdict, tested), indent=2) if as_json else verdict)
-    if tested and not as_json:
+    if as_json:
+        found = {} if verdict is None else _plain(verdict)
+        click.echo(json.dumps(found | {"local_tests": tested and _plain_tests(tested)}, indent=2))
+        return
+    if verdict is not None:
+        click.echo(verdict)
+    if tested:
         show(tested.summary)
         if len(tested.table):
             table = tested.table.sort_values("p_value")
             click.echo("\n" + table.to_string(index=False, float_format="{:.3g}".format))
 
 
-def _rendered(verdict: "Verdict", target: Path) -> str | bytes:
-    assert verdict.graph
+def _rendered(graph: "CausalGraph", verdict: "Verdict | None", target: Path) -> str | bytes:
     if target.suffix.lower() in _TEXTS:
-        return verdict.graph.to_dagitty()
+        return graph.to_dagitty()
     from rtiplan.figures import picture
 
-    return picture(verdict.graph.draw(verdict.open_path), target.suffix[1:].lower())
+    return picture(
+        graph.draw() if verdict is None else graph.draw(verdict.open_path),
+        target.suffix[1:].lower(),
+    )
 
 
-def _plain(verdict: "Verdict", tested: "Check | None") -> dict[str, Any]:
+def _plain(verdict: "Verdict") -> dict[str, Any]:
     graph, backdoor = verdict.graph, verdict.backdoor
     assert graph and backdoor is not None
     witness, hedge = backdoor.witness, verdict.hedge
@@ -132,10 +143,9 @@ def _plain(verdict: "Verdict", tested: "Check | None") -> dict[str, Any]:
         "routes": verdict.routes,
         "formula": verdict.formula and str(verdict.formula),
         "hedge": hedge and {part: graph.ordered(nodes) for part, nodes in vars(hedge).items()},
-        "local_tests": tested
-        and {
-            "status": tested.status,
-            "summary": tested.summary,
-            "tests": tested.table.replace(float("nan"), None).to_dict("records"),
-        },
     }
+
+
+def _plain_tests(tested: "Check") -> dict[str, Any]:
+    rows = tested.table.astype(object).where(tested.table.notna(), None).to_dict("records")
+    return {"status": tested.status, "summary": tested.summary, "tests": rows}

@@ -44,7 +44,17 @@ def rare(rng, size):
     return rng.normal(size=size), rng.random(size) < 0.04, rng.random(size) < 0.04
 
 
-@pytest.mark.parametrize("world", [bent, categories, rare])
+def cut(rng, size):
+    z = rng.normal(size=size)
+    return z, *((z < -1) & (rng.random((2, size)) < 0.9))
+
+
+def skewed(rng, size):
+    z = rng.normal(size=size)
+    return np.exp(2.5 * z), *(2 * z + rng.normal(size=(2, size)))
+
+
+@pytest.mark.parametrize("world", [bent, categories, rare, cut, skewed])
 def test_a_true_graph_is_seldom_refuted(world):
     rng = np.random.default_rng(0)
     tables = (pd.DataFrame(dict(zip("ZXY", world(rng, 300), strict=True))) for _ in range(40))
@@ -65,7 +75,7 @@ def test_repeated_rows_add_no_evidence_once_they_are_clustered():
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 3)), columns=list("ZXY"))
     table["Y"] += 0.1 * table.X
     once, repeated = rp.local_tests(FORK, table).table.z[0], pd.concat([table.reset_index()] * 9)
-    assert rp.local_tests(FORK, repeated).table.z[0] > 2.5 * once
+    assert once < stats.norm.isf(0.025) and not rp.local_tests(FORK, repeated).passed
     assert rp.local_tests(FORK, repeated, "index").table.z[0] == pytest.approx(once, rel=0.15)
 
 
@@ -102,10 +112,69 @@ def test_what_cannot_be_tested_is_said(school):
         rp.local_tests(FORK, school.assign(Z=["l2", *school.Z[1:]]))
 
 
-def test_codes_are_categories_where_the_table_says_so():
+def test_codes_are_categories_however_they_are_stored(write):
     rng = np.random.default_rng(0)
     z = rng.integers(40, size=2000)
     x, y = rng.normal(size=40)[z] + rng.normal(size=(2, 2000))
-    table = pd.DataFrame({"Z": z, "X": x, "Y": y})
-    assert not rp.local_tests(FORK, table).passed
-    assert rp.local_tests(FORK, table.astype({"Z": "category"})).passed
+    table = pd.DataFrame({"Z": z + 101, "X": x, "Y": y})
+    within = table.groupby("Z").transform(lambda column: column - column.mean())
+    file = write(table.to_csv(index=False), "codes.csv")
+    for form in (table, table.astype({"Z": str}), table.astype({"Z": "category"}), file):
+        found = rp.local_tests(FORK, form).table.correlation[0]
+        assert found == pytest.approx(within.X.corr(within.Y))
+    apart = rp.CausalGraph([], nodes=["Z", "X"])
+    as_text, as_labels = (table.astype({"Z": kind}) for kind in (str, "category"))
+    assert rp.local_tests(apart, as_text).table.equals(rp.local_tests(apart, as_labels).table)
+
+
+def test_each_grades_own_cut_is_found_and_a_dependence_beside_it_still_shows():
+    rng = np.random.default_rng(0)
+    z, grade = rng.normal(size=3000), rng.integers(3, size=3000)
+    below, luck = z < grade / 2 - 1, rng.random((2, 3000))
+    graph = rp.CausalGraph([(parent, child) for parent in "ZG" for child in "XY"])
+    table = pd.DataFrame({"Z": z, "G": grade, "X": below & (luck[0] < 0.9)})
+    for chance, holds in (
+        (luck[1], True),
+        (np.where(luck[1] < 0.3, luck[0], rng.random(3000)), False),
+    ):
+        tests = rp.local_tests(graph, table.assign(Y=below & (chance < 0.9))).table
+        assert tests.holds[tests.left == "X"].tolist() == [holds]
+
+
+def test_ten_schools_can_refute_a_graph_and_three_are_said_to_be_too_few():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 9)), columns=list("ABCDEFGHI"))
+    table = table.assign(B=table.A + table.B / 10, school=table.index % 10)
+    tests = rp.local_tests(rp.CausalGraph([], nodes=list("ABCDEFGHI")), table, "school").table
+    assert tests[~tests.holds][["left", "right"]].values.tolist() == [["A", "B"]]
+    pair = rp.CausalGraph([], nodes=["A", "B"])
+    bands = table.assign(**{name: pd.qcut(table[name], 4, list("abcd")) for name in "AB"})
+    assert rp.local_tests(pair, bands, "school").table.p_value[0] < 1e-6
+    for count in (1, 3):
+        check = rp.local_tests(pair, table.assign(school=table.index % count), "school")
+        assert check.status == "skip" and "too few clusters" in check.summary
+        assert check.table.holds.isna().all()
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_few_unequal_clusters_seldom_refute_a_true_graph(columns):
+    rng, refuted = np.random.default_rng(0), 0
+    school = np.repeat(np.arange(12), np.arange(12) * 4 + 10)
+    for _ in range(300):
+        sides = rng.normal(size=(2, 12, columns))[:, school] + rng.normal(size=(2, 384, columns))
+        refuted += covariance_measure(*sides, np.empty((384, 0)), 0 * school, school).p_value < 0.05
+    assert refuted <= stats.binom.isf(0.005, 300, 0.05)
+
+
+@pytest.mark.parametrize("kinds", [("None", "Phonics"), ("None", "2", "3")])
+def test_none_is_a_category(school, kinds):
+    support = pd.Series(np.resize(kinds, 1000), dtype=object).mask(school.index < 4, None)
+    assert rp.local_tests(FORK, school.assign(Z=support)).table.rows[0] == 996
+
+
+def test_the_command_tests_a_graph_that_marks_no_effect(school, write):
+    graph, table = write("dag { Z -> X Z -> Y }", "fork.dag"), school.to_csv(index=False)
+    command = "identify", graph, "--data", write(table, "table.csv")
+    assert "of 1 implied independences" in run(*command).output
+    assert list(json.loads(run(*command, "--json").output)) == ["local_tests"]
+    few = json.loads(run(*command, "--cluster", "X", "--json").output)
+    assert few["local_tests"]["tests"][0]["holds"] is None
