@@ -19,6 +19,8 @@ class SeatedRange(NamedTuple):
     lowest: float
     mean: float
     highest: float
+    grade: str | None = None  # None for all together
+    programme: str | None = None
 
 
 def window_moments(records: Records) -> tuple[Floats, Floats]:
