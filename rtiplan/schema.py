@@ -84,7 +84,7 @@ KINDS = FITS | {
     "SecondSkill": Kind(
         "rtiplan.classroom.scenario:SecondSkill", "model correlation seats benchmark cost names"
     ),
-    "SeatedRange": Kind(".growth.overlap:SeatedRange", "tier lowest mean highest"),
+    "SeatedRange": Kind(".growth.overlap:SeatedRange", "tier lowest mean highest grade programme"),
     "ScoreScale": Kind(".growth.scale:ScoreScale", "points scaled"),
     "EffectCurve": Kind(".growth.treatment:EffectCurve", "values"),
     "EffectVerdict": Kind(".growth.treatment:EffectVerdict", "signs effects"),
@@ -107,7 +107,8 @@ KINDS = FITS | {
     "Sham": Kind(".effect.result:Sham", "share mean std"),
     "Breakdown": Kind(".effect.breakdown:Breakdown", "facts draws"),
     "Check": Kind("rtiplan.checks:Check", "name status table=_table summary details"),
-    "Levels": Kind(".effect.result:Levels", "cut seated tier3 points"),
+    "Levels": Kind(".effect.result:Levels", "cut seated tier3 points bands"),
+    "Band": Kind(".effect.result:Band", "level departure std"),
     "Diagnosis": Kind(".convergence:Diagnosis", "rhat ess slowest"),
     "Latents": Kind(".lps.draws:LatentDraws", "mean std position eta fitted items states"),
     "Study": Kind(

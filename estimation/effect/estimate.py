@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import gammaincinv, ndtri
 
 from rtiplan.estimation.arrays import Floats, shuffled_shares
+from rtiplan.estimation.effect.bends import find_bands
 from rtiplan.estimation.effect.equation import (
     BY_LEVEL,
     EFFECT_STD,
@@ -246,4 +247,5 @@ def _systematic_std(equation: Equation) -> float:
 def _levels(equation: Equation) -> Levels:
     tier3 = equation.periods.dose[:, 1]
     tier3_level = float(np.average(equation.level, weights=tier3)) if tier3.any() else None
-    return Levels(equation.cut_level, equation.seated_level, tier3_level, equation.unit)
+    bands = find_bands(equation)
+    return Levels(equation.cut_level, equation.seated_level, tier3_level, equation.unit, bands)

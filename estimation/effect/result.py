@@ -71,6 +71,14 @@ def unfair(checks: dict[str, Check]) -> list[Check]:
     return [check for name, check in checks.items() if name in sorting and check.status == "warn"]
 
 
+class Band(NamedTuple):
+    """How far the effect lies from its line in level, in points a year, among students by lot."""
+
+    level: float
+    departure: float
+    std: float
+
+
 class Levels(NamedTuple):
     """Where students stood on the deciding screening, in SDs of scores from its window's mean."""
 
@@ -78,6 +86,7 @@ class Levels(NamedTuple):
     seated: float  # the average in Tier 2
     tier3: float | None
     points: float  # in one of those SDs, at the screenings that end the periods
+    bands: tuple[Band, ...] = ()  # from the lowest up, over the levels that a lottery covered
 
 
 @dataclass(frozen=True, eq=False, repr=False)
