@@ -1,0 +1,143 @@
+"""What other measures add to forecasts, and the effect on the state test.
+
+python benchmarks/accuracy_measures.py [probes | trials | state] [districts]
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from effect_studies import SHARED, outcome, summary, tool
+
+import rtiplan as rp
+from rtiplan.estimation.clock import SCHOOL_YEAR
+from rtiplan.estimation.fitting import fit_records
+
+NOVEMBER, SPRING, JUNE = map(pd.Timestamp, ("2024-11-20", "2025-05-16", "2025-06-30"))
+STATE_POINTS = 80 * 0.85  # that district.py's state test gives for an SD of ability
+FOLDS = 3
+
+
+def reading_district():
+    district = tool("district")
+    del district["MEAN"]["Math"]  # only reading is analysed, and maths is half the work
+    return district
+
+
+def read(district, tables, as_of, other=None):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        district["write"](folder, *tables, as_of)
+        files = [folder / file for file in ("mclass.csv", other) if file]
+        spells = folder / "interventions.csv"
+        return rp.read_records(files, spells, measure="Composite", also=other)
+
+
+def probe_errors(district, seed):
+    """Forecast, in November, the spring error-free scores of the children who have a seat."""
+    tables = tests, spells, *_ = district["simulate"](seed)
+    truth = tests.query("year == 2024 and term == 2").set_index("id").true.rename(str)
+    spells = spells.assign(student=spells["Student ID"].astype(str))
+    now = spells[(spells["Start Date"] <= NOVEMBER) & (spells["End Date"] > NOVEMBER)]
+    screened = tests.id[tests.date <= NOVEMBER].astype(str)
+    seated = truth.index.intersection(now.student[now.Tier == 2]).intersection(screened)
+    for name, other in (("screenings", None), ("with probes", "monitoring.csv")):
+        records = read(district, tables, NOVEMBER, other)
+        model = fit_records(records).model
+        # Each forecast is told the support that the child went on to get.
+        since = NOVEMBER if other else now["Start Date"].min()
+        days = (spells["End Date"] - spells["Start Date"].clip(lower=since)).dt.days.clip(lower=0)
+        doses = (days / 365.25).groupby(spells.student).sum()[seated]
+        forecast = pd.concat(
+            model.forecast(records, SPRING, dose).set_index("student").loc[alike.index]
+            for dose, alike in doses.groupby(doses)
+        ).loc[seated]
+        yield {
+            "from": name,
+            "seed": seed,
+            "rmse": np.sqrt(np.mean((forecast["mean"] - truth[seated]) ** 2)),
+            "covers": truth[seated].between(forecast.lower, forecast.upper).mean(),
+        }
+
+
+def probes(districts=20):
+    district = reading_district()
+    rows = [row for seed in range(1, int(districts) + 1) for row in probe_errors(district, seed)]
+    table = pd.DataFrame(rows).pivot(index="seed", columns="from")
+    table["rmse", "cut"] = 1 - table.rmse["with probes"] / table.rmse["screenings"]
+    print(pd.concat([table, table.agg(["mean", "min", "max"])]).round(3).to_string())
+
+
+def regression(known, target, grade, held_out):
+    """Predict within each grade, from whichever of the scores a student has."""
+    pattern, predicted = known.notna().apply(tuple, axis=1), pd.Series(np.nan, target.index)
+    for (present, own_grade), rows in target[held_out].groupby([pattern, grade]):
+        terms = known.loc[:, list(present)].copy()
+        terms["constant", 0] = 1.0
+        usable = terms.notna().all(axis=1) & ~held_out & (grade == own_grade)
+        alike = usable & (pattern == present)
+        fitted = alike if alike.sum() > 100 else usable
+        slopes = np.linalg.lstsq(terms[fitted], target[fitted])[0]
+        predicted[rows.index] = terms.loc[rows.index].to_numpy() @ slopes
+    return predicted.dropna()
+
+
+def trial_errors(name, measure, until, horizon=0.6):
+    """Return the cross-validated RMSE of the score at `horizon`, from the tests up to `until`."""
+    scores = pd.read_csv(SHARED / f"data/trials/{name}.csv").dropna(subset="score")
+    scores = scores[scores.time <= horizon].filter(
+        ["student", "school", "grade", "time", "measure", "score"]
+    )
+    wide = scores.pivot_table("score", "student", ["measure", "time"])
+    fold = pd.Series(np.random.default_rng(0).permutation(len(wide)) % FOLDS, wide.index)
+    known = wide.loc[:, wide.columns.get_level_values("time") <= until]
+    target = wide[measure, horizon][known[measure].notna().any(axis=1)].dropna()
+    grade = scores.groupby("student").first().get("grade", fold * 0)[target.index]
+    others, found = sorted(set(scores.measure) - {measure}), {}
+    for each in range(FOLDS):
+        held_out = fold[target.index] == each
+        fitted = scores[scores.student.map(fold) != each]
+        so_far = scores[scores.student.isin(target.index[held_out]) & (scores.time <= until)]
+        for label, also in (("one measure", None), ("all", others)):
+            model = fit_records(rp.read_records(fitted, measure=measure, also=also)).model
+            forecast = model.forecast(rp.read_records(so_far, measure=measure, also=also), horizon)
+            student = pd.to_numeric(forecast.student.astype(str))
+            found.setdefault(label, []).append(forecast["mean"].set_axis(student))
+        predicted = regression(known.loc[target.index], target, grade, held_out)
+        found.setdefault("regression", []).append(predicted)
+    errors = pd.DataFrame({label: pd.concat(parts) - target for label, parts in found.items()})
+    return (errors.dropna() ** 2).mean() ** 0.5
+
+
+def trials():
+    cases = [("ecri", "SAT10", 0.3), ("ecri", "ORF", 0.3), ("ecri", "NWF", 0.3), ("ecri", "NWF", 0)]
+    balsakhi = pd.read_csv(SHARED / "data/trials/balsakhi.csv").measure.unique()
+    cases += [("balsakhi", measure, 0) for measure in balsakhi]
+    table = pd.DataFrame({case: trial_errors(*case) for case in cases}).T
+    print(table.assign(excess=table["all"] / table.regression - 1).round(3).to_string())
+
+
+def state_outcome(district, seed, scale):
+    tables = tests, spells, *_ = district["simulate"](seed, effect_scale=scale)
+    records = read(district, tables, JUNE, "state_test.csv")
+    effect = rp.estimate_effect(records, outcome=records.others.table.measure.iloc[0])
+    spells = spells[(spells.Tier == 2) & spells.Group.str.contains("-R[345]-")]
+    size = spells.Program.map(lambda name: district["PROGRAMS"][name][2]) * spells["Attendance %"]
+    truth = scale * STATE_POINTS * np.average(size / 100, weights=spells.years_36) / SCHOOL_YEAR
+    return {"scale": scale, "truth": truth, **outcome(effect.mean, *effect.interval(), truth)}
+
+
+def state(districts=30):
+    district = reading_district()
+    rows = [
+        state_outcome(district, seed, scale) for scale in (1, 0) for seed in range(int(districts))
+    ]
+    print(summary(rows, ["scale"]).to_string())
+
+
+if __name__ == "__main__":
+    studies = {"probes": probes, "trials": trials, "state": state}
+    for chosen in sys.argv[1:2] or studies:
+        studies[chosen](*sys.argv[2:])
