@@ -120,7 +120,7 @@ def trials():
 
 
 def state_outcome(district, seed, scale):
-    tables = tests, spells, *_ = district["simulate"](seed, effect_scale=scale)
+    tables = _, spells, *_ = district["simulate"](seed, effect_scale=scale)
     records = read(district, tables, JUNE, "state_test.csv")
     effect = rp.estimate_effect(records, outcome=records.others.table.measure.iloc[0])
     spells = spells[(spells.Tier == 2) & spells.Group.str.contains("-R[345]-")]

@@ -111,7 +111,7 @@ def backtest(records: Records, model: ModelSource | None = None, seed: int = 0) 
         parts.append(rows[(test_fold == each) & ~history.first])
     earlier = _before_latest_round(records)
     held = ~earlier[records.screened] & ~history.first & ends(history.first)
-    if held.any():
+    if held.any() and (earlier & records.screened & ~records.linked).any():
         refit = calibrate(_only(records, earlier), effects)
         forecast, std = _ahead(refit, history, held)
         parts.append(tests[held].assign(window=UNSEEN, forecast=forecast, std=std))

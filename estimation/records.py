@@ -170,6 +170,7 @@ class Records:
     spells: pd.DataFrame | None = None
     others: OtherTests | None = None
     unused_measures: dict[str, int] = field(default_factory=dict)
+    awaited_measures: tuple[str, ...] = ()  # named in `also`, with no scores yet
     names: pd.Series = field(default_factory=lambda: pd.Series(dtype=object))
     enrolment: pd.Categorical | None = None
 

@@ -12,6 +12,7 @@ from rtiplan.estimation.effect.result import Effect
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.fitting import fit_records
 from rtiplan.estimation.growth.model import GrowthModel, ModelSource
+from rtiplan.estimation.reading.layouts.matching import title_key
 from rtiplan.estimation.reading.measures import subject_area
 from rtiplan.estimation.records import Records, check_records
 from rtiplan.estimation.skills import Skills, fit_skills
@@ -48,6 +49,15 @@ class Request:
         """Tell its own keywords from the planner's."""
         own = {name: options.pop(name) for name in cls.__annotations__ if name in options}
         return replace(cls(*given, **own), planning=options)
+
+    def on(self, records: Records) -> "Request":
+        """Check the outcome's name, and leave out one that nobody has sat yet."""
+        if self.outcome is None:
+            return self
+        if any(title_key(self.outcome) in title_key(each) for each in records.awaited_measures):
+            return replace(self, outcome=None, outcome_benchmark=None)
+        records.other_measure(self.outcome)
+        return self
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,9 +121,7 @@ def analyze(
         season_benchmarks: The publisher's for the earlier screenings, by season.
         sensitivity: That which a cut on the screener should meet; 0.9 by default.
     """
-    request = Request.of(seats, benchmark, year_end, seed, **options)
-    if request.outcome is not None:
-        check_records(records).other_measure(request.outcome)
+    request = Request.of(seats, benchmark, year_end, seed, **options).on(check_records(records))
     model, effect, reason = fit_records(records, seed)
     seating, skills = plan_for(request, effect or model, records)
     return Analysis(records, audit(records), effect, reason, model, seating, request, skills)

@@ -62,7 +62,10 @@ class Equation:
             else:
                 seat, *others = (z[start] * years for z in (rule.seat, rule.tier3, *rule.ramps.T))
             dose = self.dose[rows]
-            curves = np.column_stack([tests.splines(start), tests.skew(start), self._hinge(rows)])
+            bends = self.level[rows, None] ** np.array(self.outcome.powers)
+            curves = np.column_stack(
+                [tests.splines(start), tests.skew(start), bends, self._hinge(rows)]
+            )
             curves *= tests.std[periods.end[rows], None]
             yield Block(
                 outcome=self.outcome.score[rows],
@@ -79,7 +82,8 @@ class Equation:
         by_level, spline = (grid.ravel() for grid in np.meshgrid(BY_LEVEL_STDS, SPLINE_STDS))
         stds = np.broadcast_arrays(EFFECT_STD, by_level, TIER3_STD, EFFECT_STD * placebo)
         terms = self.tests.splines(self.periods.start[:1]).shape[1]
-        curves = np.broadcast_arrays(*[spline] * terms, SKEW_STD, SKEW_STD, by_level)
+        skews = [SKEW_STD] * (2 + len(self.outcome.powers))
+        curves = np.broadcast_arrays(*[spline] * terms, *skews, by_level)
         return Prior(self.unit * np.column_stack(stds), np.column_stack(curves))
 
     def _hinge(self, rows: slice) -> Floats:

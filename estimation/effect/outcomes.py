@@ -20,6 +20,8 @@ class Outcome:
     a year the next has a fifth of the weight, and with one there is none.
     """
 
+    powers: tuple[int, ...] = ()  # of the level, in which the outcome's scale may bend
+
     def __init__(self, periods: Periods) -> None:
         self.periods, self.tests = periods, periods.tests
 
@@ -113,6 +115,9 @@ class OtherOutcome(Outcome):
     `score` is in the screener's points. The test's day lies a `share` of the way from the screening
     `before` it to the next, and what stands at the screenings is interpolated to that day.
     """
+
+    # Two tests' scales are seldom in a straight line, and a bend near the cut passes for an effect.
+    powers = (2,)
 
     def __init__(self, periods: Periods, score: Floats, before: Ints, share: Floats) -> None:
         super().__init__(periods)

@@ -1,12 +1,13 @@
 """A list of the students who are enrolled now, which keeps seats from those who have left."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from rtiplan.estimation.arrays import Bools
+from rtiplan.estimation.arrays import Bools, group_ids
 from rtiplan.estimation.errors import RecordsError
 from rtiplan.estimation.privacy import few
 from rtiplan.estimation.reading import cells, ids, schools
@@ -17,12 +18,23 @@ from rtiplan.estimation.reading.scores import WITHDRAWN
 from rtiplan.estimation.reading.sheet import Column, Part, Sheet
 from rtiplan.estimation.reading.text import some_titles
 from rtiplan.estimation.records import Records
+from rtiplan.estimation.values import fold
 
 _TITLES = {
     "school": ["school", "school name"],
     "status": ["enrolled", "enrollment status", "enrolment status", "status", "active"],
+    "withdrawn": ["withdrawn", "inactive", "exited"],
     "end": ["exit date", "withdrawal date", "withdraw date", "leave date", "date left", "end date"],
 }
+_ENROLLED = re.compile(
+    r"(currently |re-?)?enrolled|active|current|attending|present|on roll|[aey]|yes|true|1(\.0)?|",
+    re.IGNORECASE,
+)
+_GONE = re.compile(
+    r"(withdr|inactive|exit|transfer(?!\w*[- ]in\b)|moved|left|drop|no[- ]?show|deceased|graduat"
+    r"|expel).*|[wi]|wd",
+    re.IGNORECASE,
+)
 _LEAST_LISTED = 0.5  # of a school's students; fewer suggest other IDs, or a list of something else
 
 
@@ -36,7 +48,11 @@ def with_enrolment(
     for source in sources:
         table, origin = read_list(source, "enrolment", ["student"], _TITLES)
         columns = {str(name): Column.of(values) for name, values in table.items()}
-        sheet = Sheet.of(Part(origin.name, {}, Layout()), columns, table.index.to_numpy())
+        sheet = Sheet.of(
+            Part(origin.name, {name: name for name in columns}, Layout()),
+            columns,
+            table.index.to_numpy(),
+        )
         school = sheet["school"].map(lambda name: known.get(schools.name_key(name), name))
         student = ids.match_students(sheet, screenings, records.table.student.array)
         rows = {"student": student, "school": school.texts[school.codes]}
@@ -69,13 +85,22 @@ def with_enrolment(
         )
 
     there = listed[~listed.left].drop_duplicates("student", keep="last")
+    if current[there.student].sum() < _LEAST_LISTED * (mentioned & current).sum():
+        raise RecordsError(
+            f"{inputs[0].name} says that most of this year's students have left. Check its status "
+            "and exit date, or keep just the rows of those who are enrolled and delete both."
+        )
     now = school.copy()
     now[np.isin(school, share.index[covered]) | mentioned | ~current] = None
     now[there.student] = school[there.student]
-    # A name that the scores lack is of the school that most of its students were in.
     there = there[there.school != ""].assign(before=lambda rows: school[rows.student])
-    usual = there.groupby("school").before.transform(lambda names: names.mode().iloc[0])
-    now[there.student] = there.school.where(there.school.isin(names), usual)
+    meant = {name: _school_meant(name, there, names) for name in there.school.unique()}
+    now[there.student] = [meant[name] for name in there.school]
+    if elsewhere := sorted(name for name, own in meant.items() if own is None):
+        notes.append(
+            f"The scores have no school like {some_titles(elsewhere, 10)}. Students who are "
+            "enrolled there are taken to have left."
+        )
     return replace(
         records,
         enrolment=pd.Categorical(now, names),
@@ -84,14 +109,36 @@ def with_enrolment(
     )
 
 
+def _school_meant(name: str, there: pd.DataFrame, schools_tested: pd.Index) -> str | None:
+    """Return the scores' name for a school of the list, or None if they lack that school."""
+    if name in schools_tested:
+        return name
+    before = there.before[there.school == name]
+    usual = before.mode().iloc[0]
+    if (before == usual).sum() > _LEAST_LISTED * (there.before == usual).sum():
+        return str(usual)
+    # Its few students have moved there, so only the name can tell, as `Birch ES` does.
+    alike = [each for each in schools_tested if fold(each).split()[0] == fold(name).split()[0]]
+    is_other_level = re.search(r"\b(middle|high|junior|[mh]s)\b", fold(name))
+    return alike[0] if len(alike) == 1 and not is_other_level else None
+
+
 def _has_left(sheet: Sheet, records: Records, date_order: DateOrder | None) -> Bools:
     """Go by a status, or by an exit date before the screening that the plan is for.
 
-    A date that a quarter of the students share is the day on which the year closed.
+    A date that a quarter of a school's students share is the day on which its year closed.
     """
-    left, calendar = sheet["status"].where(WITHDRAWN.fullmatch), records.calendar
+    status, calendar = sheet["status"], records.calendar
+    left = status.where(WITHDRAWN.fullmatch) | status.where(_GONE.fullmatch)
+    problem = "{value} does not say whether the student has left"
+    cure = "Write Active or Withdrawn, or keep just the enrolled and delete the column."
+    sheet.reject(~left & ~status.where(_ENROLLED.fullmatch), "status", problem, cure)
+    if "withdrawn" in sheet:
+        left |= cells.numbers(sheet, "withdrawn", yes_or_no=True) > 0
     if "end" in sheet and records.clock.origin:
         (time,) = records.clock.from_days(cells.dates(sheet, ["end"], date_order))
-        share = pd.Series(time).map(pd.Series(time).value_counts()).to_numpy() / len(time)
+        school = sheet["school"].codes
+        same_day = group_ids(school, pd.factorize(time, use_na_sentinel=False)[0])
+        share = np.bincount(same_day)[same_day] / np.bincount(school)[school]
         left |= (share < 0.25) & (time < calendar.spring(calendar.year_to_plan))
     return left

@@ -48,6 +48,7 @@ class Choices(NamedTuple):
     own: Choice
     also: list[Choice]
     unused: dict[str, int]  # the number of scores of each further measure
+    awaited: tuple[str, ...]  # the names in `also` that have no scores yet
 
 
 def subject_area(name: str) -> str | None:
@@ -82,8 +83,14 @@ def choose_measures(sheets: Sequence[Sheet], wanted: str | None, also: Sequence[
         _check_all_named(sheets, names, measures)
         measure, notes = _screener(rest if wanted is None else measures, wanted, files)
         own = choice(measure, [] if also else notes, wanted is None)
-    others = {}
+    others: dict[str, Choice] = {}
+    awaited: list[str] = []
+    # Early in a year a file may have no rows yet. Without such a file, the name is a slip.
+    empty_files = sum(not len(sheet) for sheet in sheets)
     for name, found in zip(also, matches, strict=True):
+        if not found and len(awaited) < empty_files:
+            awaited.append(name)
+            continue
         # One file may hold the state's tests in several subjects.
         area = subject_area(own.name or "")
         found = [each for each in found if subject_area(each.name) == area] or found
@@ -97,7 +104,7 @@ def choose_measures(sheets: Sequence[Sheet], wanted: str | None, also: Sequence[
             raise RecordsError(f"{name!r} is the measure itself. Leave it out of --also.")
         others[found[0].name] = choice(found[0], [])
     unused = {each.name: each.scores for each in measures if each.name not in (own.name, *others)}
-    return Choices(own, [others[name] for name in sorted(others)], unused)
+    return Choices(own, [others[name] for name in sorted(others)], unused, tuple(awaited))
 
 
 def _named_for_its_file(sheet: Sheet, also: Sequence[str]) -> Sheet:

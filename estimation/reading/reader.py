@@ -132,7 +132,11 @@ def read_records(
     builder.place_in_years(Sheet.join(lists) if lists else None, dates, bool(several(students)))
     builder.add_doses(spells, several(subjects), programmes or {}, date_order, full_minutes)
     builder.find_screenings()
-    records = replace(builder.records(), unused_measures=choices.unused)
+    records = builder.records()
+    notes = (*records.notes, *(f"{name} has no scores yet." for name in choices.awaited))
+    records = replace(
+        records, unused_measures=choices.unused, awaited_measures=choices.awaited, notes=notes
+    )
     if others:
         records = with_other_tests(records, builder.sheet, others, standing_in)
     if several(rosters):

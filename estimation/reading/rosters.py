@@ -69,6 +69,11 @@ def with_rosters(records: Records, sources: Sequence[Source]) -> Records:
         listed = own.chosen_by.notna().to_numpy()
         near = records.screened & (time > start - _EARLIEST) & (time < start + _LATEST)
         rows = near & (group_means(listed, site) > _AGREEING)[site]
+        if not rows.any() and (near & listed).any():
+            raise RecordsError(
+                f"{name} has under half of each school's students. Give the whole roster, with "
+                "those who got no seat."
+            )
         if not rows.any():
             notes.append(f"{name} is not used, as its seats started at no screening on record.")
         rostered[rows], forecast[rows] = (own.seated == 1)[rows], own.forecast[rows]

@@ -11,7 +11,7 @@ from rtiplan.estimation.reading import cells, files
 from rtiplan.estimation.reading.files import Grid, Header, Source
 from rtiplan.estimation.reading.layouts.body import TOTALS
 from rtiplan.estimation.reading.layouts.declaration import Layout, builtin_layouts
-from rtiplan.estimation.reading.layouts.matching import Titled
+from rtiplan.estimation.reading.layouts.matching import Titled, title_key
 from rtiplan.estimation.reading.sheet import Column, Part, Sheet
 from rtiplan.estimation.reading.text import no_column
 from rtiplan.estimation.values import several
@@ -26,7 +26,7 @@ def read_table(
 
     The columns `text` and `numbers` must be there, in any spelling, and take these names. Another
     column is numbers if all of it is. The index is the row's number in the source. Empty rows and
-    repeats of the header are left out.
+    repeats of the header are left out. Worksheets with much the same columns are one table.
     """
     files.check_source(source, label)
     if isinstance(source, pd.DataFrame):
@@ -34,17 +34,19 @@ def read_table(
     else:
         grids = files.grids(Path(source).name, files.read_bytes(Path(source)))
     wanted = list(dict.fromkeys([*text, *numbers]))
-    grid, header, found = max(
-        ((grid, *_find_header(grid, wanted)) for grid in grids),
-        key=lambda fit: (len(fit[2]), any(fit[1].titles)),
-    )
+    fits = [(grid, *_find_header(grid, wanted)) for grid in grids]
+    grid, header, found = max(fits, key=lambda fit: (len(fit[2]), any(fit[1].titles)))
     for name in (name for name in wanted if name not in found.values()):
         problem = no_column(grid.name, name, header.titles)
         raise RecordsError(f"{problem} Add it, or rename the one that holds it.")
     names = {at: found.get(at, title) for at, title in enumerate(header.titles) if title}
     for name in pd.Index(names.values())[pd.Index(names.values()).duplicated()]:
         raise RecordsError(f"{grid.name}: two columns stand for {name!r}. Remove or rename one.")
-    body = grid.body(header, list(names))
+    bodies = [grid.body(header, list(names))]
+    for other, its_header, its_found in fits:
+        if other is not grid and len(its_found) == len(found):
+            bodies += _further_rows(other, its_header, its_found, names)
+    body = pd.concat(bodies).fillna("") if len(bodies) > 1 else bodies[0]
     columns = {name: Column.of(body[at]) for at, name in names.items()}
     titles = {name: header.titles[at] for at, name in names.items()}
     sheet = Sheet.of(Part(grid.name, titles, Layout()), columns, body.index.to_numpy())
@@ -67,6 +69,18 @@ def read_table(
         else:
             typed[name] = _text(sheet[name], ("",) if name in text else _NO_TEXT)
     return pd.DataFrame(typed, index=sheet.numbers)
+
+
+def _further_rows(
+    grid: Grid, header: Header, found: dict[int, str], names: dict[int, str]
+) -> list[pd.DataFrame]:
+    """Return another worksheet's rows under the columns `names`, if it has most of them."""
+    position = {title_key(name): at for at, name in names.items()}
+    keys = (title_key(found.get(at, title)) for at, title in enumerate(header.titles))
+    same = {position[key]: at for at, key in enumerate(keys) if key in position}
+    if 2 * len(same) <= len(names):
+        return []
+    return [grid.body(header, list(same.values())).set_axis(list(same), axis=1)]
 
 
 def _is_numeric(column: Column) -> bool:

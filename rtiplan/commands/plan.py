@@ -45,7 +45,7 @@ def command(
     saved = load_fit(fit)
     del given["settings"]
     records, arguments = read_and_arrange(given, say)
-    request = Request.of(**arguments)
+    request = Request.of(**arguments).on(records)
     plan, _ = plan_for(request, saved, records)
     write_files(out, plan_files(plan, request, records, extra_seats), inputs)
     show(*summary(plan, records.clock, extra_seats))

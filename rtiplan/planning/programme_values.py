@@ -57,4 +57,7 @@ def value_programmes(
     for each in np.argsort(-mean, kind="stable"):
         rank[each] = np.max(rank[ahead[:, each]] + 1, initial=0)
     pooled = group_means(mean, rank, 1 / np.maximum(variance, 1e-12))[rank]
+    if shown.any():
+        # Else a cheap one that may do nothing could take the money of those that are shown to help.
+        pooled = np.where((rank > 0) & (shown == 0), np.minimum(pooled, 0), pooled)
     return Valued(pooled * unit - average, of_programme, rank, shown > 0)

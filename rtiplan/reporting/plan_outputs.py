@@ -77,9 +77,10 @@ def summary(plan: BasePlan, clock: Clock, extra: int | None) -> list[str]:
     said = [notes.pop(0)] if plan.by_need else []
     tier3 = f" and Tier 3 to {(tier == 3).sum():,}" if (tier == 3).any() else ""
     cost = "" if plan.cost is None else f", at a cost of {plan.cost:,.2f}"
+    students = plan.roster.student.nunique()
     said.append(
         f"From {clock.spell(plan.schedule[0])} to {clock.spell(plan.schedule[1])}, the plan gives "
-        f"Tier 2 to {(tier == 2).sum():,}{tier3} of {len(tier):,} students{cost}."
+        f"Tier 2 to {(tier == 2).sum():,}{tier3} of {students:,} students{cost}."
     )
     changes = plan_facts(plan)["changes"]
     if (plan.roster.present_tier > 1).any():
@@ -112,4 +113,5 @@ def _gain(value: float, plan: BasePlan) -> str:
 
 
 def _notes(plan: BasePlan) -> list[str]:
-    return [*plan.notes, *[_NO_GROWTH] * (not (plan.by_need or plan.growth_is_known))]
+    reading = dict.fromkeys(n for each in plan.situations.values() for n in each.records.notes)
+    return [*plan.notes, *[_NO_GROWTH] * (not (plan.by_need or plan.growth_is_known)), *reading]

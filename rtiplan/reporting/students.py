@@ -152,6 +152,7 @@ def progress_in(situation: Situation, names: Sequence[str]) -> list[StudentProgr
     model_fits = not any(OTHER_SCALE in note for note in situation.first_notes)
     tests = table[["time", "score", "tier", "screening", "this_year"]]
     numbers, programmes, found = tests.to_numpy(float), shares.columns.to_numpy(object), {}
+    present = dict(zip(situation.facts["student"], situation.facts["present_tier"], strict=True))
     for (name, school, grade), own, target, known, share, in_doubt, more, without, supported in zip(
         labels[["student", "school", "grade"]].to_numpy(str).tolist(),
         group_rows(history.student),
@@ -171,7 +172,7 @@ def progress_in(situation: Situation, names: Sequence[str]) -> list[StudentProgr
             student=name,
             school=school,
             grade=grade,
-            tier=int(placed[-1]) if len(placed) else 0,
+            tier=int(placed[-1]) if len(placed) else int(present[name] * (present[name] > 1)),
             tests=tests.iloc[own[0] : own[-1] + 1],
             benchmark=target,
             schedule=(decision, end),

@@ -26,6 +26,7 @@ PAGE, CHANGES = "index.html", "changes.csv"
 _TITLES = {
     "enter": "Enter support",
     "stay": "Stay in support",
+    "switch": "Switch programme",
     "exit": "Exit support",
     "move up": "Move up",
     "move down": "Move down",
@@ -164,6 +165,7 @@ def _changes(roster: pd.DataFrame) -> str:
     columns = {"present_tier": "present tier", "tier": "planned tier"}
     if "waiting_for" in roster:
         columns["programme"] = "planned programme"
+    columns["change"] = "planned change"
     named = ["name"] * bool(roster.name.any())
     table = roster.drop_duplicates("student")[["student", *named, "grade", *columns]]
     return csv_text(table.rename(columns=columns).assign(decision=""))

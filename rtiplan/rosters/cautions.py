@@ -144,9 +144,14 @@ def scale_notes(outlook: Outlook) -> list[str]:
     return [f"The scores{grades} {OTHER_SCALE}"]
 
 
-def extrapolation_notes(outlook: Outlook) -> list[str]:
+def extrapolation_notes(outlook: Outlook, several_grades: bool) -> list[str]:
     """Say where the average score at the plan's end is a guess, which moves all chances alike."""
     norms = outlook.norms
+    if (~outlook.is_known & (outlook.horizon.school_years == 0)).any() and several_grades:
+        return [
+            "Until the records show a grade's growth, its need cannot be compared with another's. "
+            "Its students are ranked by where they stand in their grade."
+        ]
     if not (outlook.is_known.all() and np.median(norms.mean_std / norms.spread) > _GUESSED):
         return []
     return [

@@ -125,8 +125,11 @@ def _by_cell(
         if missing := {
             pair[1] for pair, value in zip(labels, values, strict=True) if value is None
         }:
+            cure = "Give one for each."
+            if (level, missing) == ("grade", {"All"}):
+                cure = "The scores give no grades: add a `grade` column, or --students."
             raise RtiplanError(
-                f"{name} has no entry for {level} {', '.join(sorted(missing))}. Give one for each. "
+                f"{name} has no entry for {level} {', '.join(sorted(missing))}. {cure} "
                 f"Its entries are for: {some_titles(setting.keys())}."
             )
         values = [check(value, name) for value in values]

@@ -1,5 +1,6 @@
 """A recorded lottery for the last seats, among the students on both sides of each school's line."""
 
+import hashlib
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +68,7 @@ def draw(
     school: Ints,
     cell: Ints,
     share: float,
-    rng: np.random.Generator,
+    numbers: Floats,
 ) -> Draw:
     """Draw again for the last `share` of each school's seats, among as many who are next in line.
 
@@ -86,16 +87,21 @@ def draw(
 
     entrants = np.sort(np.concatenate([first_few(last), first_few(line)]))
     number, chance, seated = np.full(len(cell), np.nan), seated.astype(float), seated.copy()
-    # Six decimals are what the roster records, so they must be what decides.
-    number[entrants] = (rng.choice(999_999, len(entrants), replace=False) + 1) / 1e6
+    number[entrants] = numbers[entrants]
     seated[entrants], chance[entrants] = False, 0.5
-    seated[first_few(entrants[np.argsort(number[entrants])])] = True
+    seated[first_few(entrants[np.argsort(number[entrants], kind="stable")])] = True
     return Draw(seated, number, chance)
 
 
-def generator(seed: int, start: float) -> np.random.Generator:
-    """Return a stream of its own for each decision, so that one seed can serve all year."""
-    return np.random.default_rng([seed, abs(round(start * DAYS_PER_YEAR))])
+def tickets(students: pd.Series, seed: int, start: float) -> Floats:
+    """Return each student's number, which no other student's place or presence can change.
+
+    Each decision has its own, so that one seed can serve all year. Six decimals are what the roster
+    records, so they must be what decides.
+    """
+    day = round(start * DAYS_PER_YEAR)
+    digests = (hashlib.sha256(f"{seed} {day} {each}".encode()).digest() for each in students)
+    return np.array([int.from_bytes(each[:8]) % 999_999 + 1 for each in digests]) / 1e6
 
 
 def appraise(

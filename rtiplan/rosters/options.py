@@ -107,7 +107,7 @@ def joined_students(situations: Sequence[Situation]) -> tuple[pd.DataFrame, list
         kept = ~np.isin(number, gone)
         outlook = each.outlook if kept.all() else each.outlook.only(kept)
         rows = students.index.get_indexer(number[kept])
-        skills.append(SkillStudents(each.model, outlook, each.benchmark[kept], rows, kept))
+        skills.append(SkillStudents(each.model, outlook, each.target[kept], rows, kept))
     return students.astype("category").reset_index(drop=True), skills
 
 

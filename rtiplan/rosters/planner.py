@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rtiplan.estimation.arrays import Ints, group_ids
+from rtiplan.estimation.arrays import Floats, Ints, group_ids
 from rtiplan.estimation.clock import WEEK
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.model import ModelSource, model_of
@@ -20,7 +20,7 @@ from rtiplan.rosters import cautions, guarantees
 from rtiplan.rosters.benchmarks import Benchmark
 from rtiplan.rosters.guarantees import Ground
 from rtiplan.rosters.limits import Limit, Money, SeatCounts, budget_of, capacities_of, check_sizes
-from rtiplan.rosters.lottery import Draw, appraise, check_share, draw, generator
+from rtiplan.rosters.lottery import Draw, appraise, check_share, draw, tickets
 from rtiplan.rosters.plans import Plan
 from rtiplan.rosters.roster import roster_of
 from rtiplan.rosters.schedule import Moment
@@ -96,7 +96,7 @@ def plan(
         commitments = guarantees.with_floor(commitments, below, facts["latest_score"], capacities)
     problem = Problem(
         situation.outlook,
-        situation.benchmark,
+        situation.target,
         students.grade.array.codes.astype(np.int64),
         group_ids(students.school.array.codes),
         goal,
@@ -114,7 +114,8 @@ def plan(
         default_action = _seat(default, sizes, facts["school"])
     drawn = appraisal = None
     if share:
-        drawn = _draw(decision, action, ground, share, bool(sizes or interventionists), seed)
+        numbers = tickets(students.student, seed, year.times[0])
+        drawn = _draw(decision, action, ground, share, bool(sizes or interventionists), numbers)
         valued = situation.outlook.is_known.all() and not decision.by_need
         gain, centre = problem.gains[:, 1] if valued else None, situation.outlook.forecast.centre
         appraisal = appraise(drawn, action == 1, gain, students, centre, seed)
@@ -122,6 +123,7 @@ def plan(
         ground[drawn.number > 0] = Ground.LOTTERY
         notes.append(appraisal.summary(goal.unit))
     roster = roster_of(decision, action, in_tier3, ground, facts, default_action)
+    roster["benchmark"] = situation.benchmark
     if drawn:
         roster["lottery"] = drawn.number
     if sizes or interventionists:
@@ -150,14 +152,13 @@ def plan(
 
 
 def _draw(
-    decision: Decision, action: Ints, ground: Ints, share: float, grouped: bool, seed: int
+    decision: Decision, action: Ints, ground: Ints, share: float, grouped: bool, numbers: Floats
 ) -> Draw:
     """Draw for the last Tier 2 seats, among students who could take each other's place."""
     problem = decision.problem
     cell = group_ids(decision.pool, problem.duration[:, 1], problem.grade * grouped)
     free = (ground == Ground.NONE) & (action < 2) & decision.queue.helps[:, 1]
-    rng = generator(seed, problem.year.times[0])
-    return draw(decision.order, action == 1, free, problem.school, cell, share, rng)
+    return draw(decision.order, action == 1, free, problem.school, cell, share, numbers)
 
 
 def _seat(decision: Decision, sizes: tuple[int, int] | None, schools: np.ndarray) -> Ints:

@@ -7,7 +7,7 @@ from rtiplan.estimation.arrays import Ints, latest
 from rtiplan.estimation.clock import WEEK
 from rtiplan.estimation.records import Records
 
-CHANGES = ("enter", "stay", "exit", "move up", "move down")
+CHANGES = ("enter", "stay", "switch", "exit", "move up", "move down")
 _WINDING_UP = 4 * WEEK  # a spell that ends this near the latest test is the one under review
 
 

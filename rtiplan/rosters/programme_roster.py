@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rtiplan.estimation.arrays import group_ids
+from rtiplan.estimation.programmes import places_of
 from rtiplan.rosters.guarantees import Ground
 from rtiplan.rosters.options import Options
 from rtiplan.rosters.present import change_of
@@ -21,7 +22,7 @@ def present_facts(options: Options, situations: Sequence[Situation]) -> dict[str
     facts = {name: np.full(shape, None if "programme" in name else np.nan) for name in names}
     facts["benchmark"] = np.full(shape, np.nan)
     for index, (skill, situation) in enumerate(zip(options.skills, situations, strict=True)):
-        facts["benchmark"][skill.rows, index] = skill.benchmark
+        facts["benchmark"][skill.rows, index] = situation.benchmark[skill.kept]
         for name in names:
             facts[name][skill.rows, index] = situation.facts[name][skill.kept]
     tier = np.nan_to_num(facts["present_tier"], nan=1).astype(np.int64)
@@ -58,10 +59,20 @@ def programme_roster(
     )
     names = np.array([each.name for each in options.programmes], dtype=object)
     present, was = facts["present_tier"][row], facts["present_programme"][row]
+    # Beside a seat that goes on, a second one is new.
+    goes_on = (seated & (options.skill == facts["present_skill"][:, None])).any(axis=1)[row]
+    other_skill = has_seat & (present > 1) & (skill != facts["present_skill"][row])
+    present = np.where(other_skill & goes_on, 1, present)
+    was[other_skill & goes_on] = None
+    change, named = change_of(present, tier), pd.notna(was)
+    other_programme = named & (places_of(np.where(named, was, ""), list(names)) != programme)
+    change[has_seat & (change == "stay") & (other_skill | other_programme)] = "switch"
+    planned = np.where(in_tier3[row], was, names[programme])
+    planned[in_tier3[row] & (present < 3)] = None
     columns = {
         **{name: students[name].to_numpy(dtype=object)[row] for name in ("student", "school")},
         "tier": tier,
-        "programme": pd.Series(np.where(in_tier3[row], was, names[programme])).where(tier > 1),
+        "programme": pd.Series(planned).where(tier > 1),
         "priority": priority,
         "grade": students.grade.to_numpy(dtype=object)[row],
         **{n: facts[n][row, skill] for n in ("latest_score", "weeks_since_test", "benchmark")},
@@ -83,6 +94,9 @@ def programme_roster(
         | {
             f"Moves down, as Tier 3's seats go to others who {rivals}.": (present == 3)
             & (tier == 2),
+            "Leaves support in one skill for a seat in another, which does more.": (
+                other_skill & ~goes_on
+            ),
             "Likely to reach the benchmark anyway, but next in line for a seat.": has_seat
             & on_track,
             "Among those expected to end the year furthest below the benchmark.": (
@@ -97,7 +111,7 @@ def programme_roster(
     columns |= {
         "present_tier": present,
         "present_programme": was,
-        "change": change_of(present, tier),
+        "change": change,
     }
     columns["waiting_for"] = np.where((waitlist > 0) & is_for, names[programme], None)
     if len(situations) > 1:

@@ -40,6 +40,7 @@ class ProgrammeSeats:
         self._school = group_ids(options.students.school.array.codes)
         self._seats = np.column_stack([self._seats_by_school(each) for each in options.programmes])
         self.allowed: Bools = options.eligible & (self._seats > 0)[self._school]
+        self._owed: Bools = self.allowed.copy()  # the seats that would meet a lock or a guarantee
         self.ground = np.zeros(len(options.students), dtype=np.int64)
         self.in_tier3: Bools = self.ground > 0  # outside the plan
         self.drawn: lottery.Draw | None = None
@@ -89,7 +90,10 @@ class ProgrammeSeats:
         place = places_of(by_name.values(), self._names)
         if (place < 0).any():
             unknown, known = list(by_name.values())[place.argmin()], ", ".join(self._names)
-            raise RtiplanError(f"A student is locked in {unknown}, but the plan has: {known}.")
+            raise RtiplanError(
+                f"A student's decision or lock is {unknown!r}. Write a tier, exclude, or one of "
+                f"the plan's programmes: {known}."
+            )
         if by_name:
             locked = dict(locked) | dict(zip(by_name, options.tier[place].tolist(), strict=True))
         fixed = guarantees.fixed_tiers(locked, excluded, ids)
@@ -100,7 +104,14 @@ class ProgrammeSeats:
             guarantees.rows_of(list(by_name), ids, "locked"),
             np.eye(len(self._names))[place],
         )
-        self.allowed[rows] = (chosen > 0) & ~np.isnan(options.gain[rows])
+        # The gain alone would put one whom only a lock seats in whatever costs least.
+        need = np.where(self.allowed, options.need[:, options.skill], -np.inf)
+        owed = self.allowed & (need == need.max(axis=1, keepdims=True))
+        shown = owed & options.valued.shown
+        owed = np.where(shown.any(axis=1, keepdims=True), shown, owed)
+        owed[rows] = (chosen > 0) & ~np.isnan(options.gain[rows])
+        self._owed[fixed > 1] = owed[fixed > 1]
+        self.allowed[rows] |= owed[rows]
         grounds = [Ground.EXCLUDED, Ground.LOCKED, Ground.TIER3]
         self.ground = np.select([fixed == 1, fixed > 1, self.in_tier3], grounds)
 
@@ -116,7 +127,7 @@ class ProgrammeSeats:
         below, notes = guarantees.below_floor(floor, first, ground)
         ground[below] = Ground.FLOOR
         self.ground[skill.rows] = ground[skill.kept]
-        self.allowed[np.isin(self.ground, (Ground.STAY, Ground.FLOOR))] &= self.options.skill == 0
+        self._owed[np.isin(self.ground, (Ground.STAY, Ground.FLOOR))] &= self.options.skill == 0
         return notes
 
     def solve(self, present: np.ndarray, seats_each: int, sizes: tuple[int, int] | None) -> float:
@@ -183,13 +194,14 @@ class ProgrammeSeats:
             in_skill = student * len(options.skills) + options.skill[programme]
             limits.append(Headroom(in_skill, ones, np.ones(size * len(options.skills))))
         owed = np.isin(self.ground, (Ground.LOCKED, Ground.STAY, Ground.FLOOR)) & ~self.in_tier3
-        if (owed & ~self.allowed.any(axis=1)).any():
+        if (owed & ~self._owed.any(axis=1)).any():
             raise RtiplanError(
                 "A student who must have a seat has no programme of that tier in their school and "
                 "grade. Lock them in a programme by name, or offer one there."
             )
         if owed.any():
-            limits.append(Headroom(student, -1.0 * owed[student], -owed.astype(float)))
+            meets = owed[student] & self._owed[student, programme]
+            limits.append(Headroom(student, -1.0 * meets, -owed.astype(float)))
         for capacity in self._capacities:
             in_tier = 1.0 * (options.tier[programme] == capacity.action + 1)
             limits.append(Headroom(capacity.cell[student], in_tier, capacity.seats[:, 0]))
@@ -209,9 +221,9 @@ class ProgrammeSeats:
             options.students.grade.array.codes,
             *(each.cell for each in self._capacities),
         ]
-        rng = lottery.generator(seed, start)
+        tickets = lottery.tickets(options.students.student, seed, start)
         self.drawn = lottery.draw(
-            self.order, before, free, self._school, group_ids(self.line, *cells), share, rng
+            self.order, before, free, self._school, group_ids(self.line, *cells), share, tickets
         )
         entrants = np.flatnonzero(self.drawn.number > 0)
         self.seated[entrants, self.line[entrants]] = self.drawn.seated[entrants]

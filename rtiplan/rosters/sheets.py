@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rtiplan.estimation.errors import RecordsError, RtiplanError
@@ -12,12 +13,15 @@ from rtiplan.estimation.reading.files import Source
 from rtiplan.estimation.reading.ids import find_students
 from rtiplan.estimation.reading.lists import read_list
 from rtiplan.estimation.values import fold
+from rtiplan.rosters.present import change_of
 from rtiplan.rosters.staffing import Interventionist
 
 _TIER = re.compile(r"(?:lock(?:ed)? ?(?:in|at)? ?)?(?:t(?:ier)? ?)?([123]|i{1,3})(?:\.0)?")
-_LOCK, _EXCLUDE = re.compile(r"lock(ed)?|keep"), re.compile(r"exclude[d]?|no seat|none|decline[d]?")
+_LOCK, _EXCLUDE = re.compile(r"lock(ed)?"), re.compile(r"exclude[d]?|no seat|none|decline[d]?")
 _CHANGES = {
-    "decision": ["decision", "team decision", "change"],
+    "decision": ["decision", "team decision"],
+    "present": ["present tier"],
+    "change": ["planned change"],
     "tier": ["planned tier"],
     "programme": ["planned programme", "planned program"],
 }
@@ -68,7 +72,15 @@ def read_locks(
 
 def _changes(path: Path) -> pd.DataFrame:
     """Return the rows that have a decision, each with its `place`: a tier, or a programme."""
-    table, _ = read_list(path, "changes", ["student", "decision"], _CHANGES, ["tier"])
+    table, _ = read_list(path, "changes", ["student", "decision"], _CHANGES, ["tier", "present"])
+    if {"present", "change", "tier"} <= set(table):
+        rows = table[table.decision.isna()].dropna(subset=["present", "change", "tier"])
+        said = rows.change.map(fold).replace("switch", "stay")
+        for number in rows.index[said != np.asarray(change_of(rows.present, rows.tier))][:1]:
+            raise RecordsError(
+                f"{path.name}, row {number}: a tier has been typed over, and only the `decision` "
+                "column is read. Write the new tier there."
+            )
     table = table.dropna(subset="decision")
     places: list[int | str] = []
     for number, row in table.iterrows():
@@ -114,8 +126,8 @@ def read_interventionists(source: Source) -> list[Interventionist]:
 def _grades(text: str) -> list[str]:
     """Read a list such as `K, 1, 2`, in which `K-2` or `3 to 5` stands for a run."""
     grades = []
-    for part in re.split(r"[;,|/&]|\band\b", fold(text)):
-        if run := re.fullmatch(r" *(?:grades? )?(k|\d+) *(?:[-\u2013]|to) *(\d+) *", part):
+    for part in re.split(r"[;,|/&]|\band\b", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", fold(text))):
+        if run := re.fullmatch(r" *(?:grades? )?(k|\d+) *(?:[-\u2013]|to|through) *(\d+) *", part):
             grades += [
                 str(grade) for grade in range(int(run[1].replace("k", "0")), int(run[2]) + 1)
             ]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from rtiplan.estimation.arrays import Floats
 from rtiplan.estimation.growth.all_measures import AllMeasures
@@ -21,6 +22,8 @@ from rtiplan.rosters.enrolment import Enrolment, enrolment_of
 from rtiplan.rosters.limits import by_grade
 from rtiplan.rosters.schedule import Moment, year_of
 from rtiplan.rosters.trial import TrialEffect, check_trial
+
+_USUAL_SHARES = (0.15, 0.4)  # of a grade: who have a seat, and who end below the benchmark
 
 
 class Situation(NamedTuple):
@@ -41,12 +44,28 @@ class Situation(NamedTuple):
         """The roster's columns that come straight from the records."""
         return self.enrolment.facts | {"grade": self.students.grade.to_numpy(dtype=object)}
 
+    @property
+    def target(self) -> Floats:
+        """The benchmark that the seats are planned for.
+
+        Grades compete for seats. Until this year's growth is known, the distance to a spring
+        benchmark says nothing of a grade's need, so the students at the usual line for a
+        seat are taken to fall equally short in every grade.
+        """
+        outlook = self.outlook
+        unknown = ~outlook.is_known & (outlook.horizon.school_years == 0)
+        if not unknown.any() or self.students.grade.nunique() < 2:
+            return self.benchmark
+        norms, (last_seat, below) = outlook.norms, ndtri(_USUAL_SHARES)
+        usual = norms.mean + last_seat * norms.spread + (below - last_seat) * norms.spread.mean()
+        return np.where(unknown, self.model.scale.to_points(usual), self.benchmark)
+
     def notes(self, chance: Floats) -> list[str]:
         """Return the cautions that do not depend on who gets the seats."""
         records, enrolment, outlook = self.records, self.enrolment, self.outlook
         return [
             *self.first_notes,
-            *cautions.extrapolation_notes(outlook),
+            *cautions.extrapolation_notes(outlook, self.students.grade.nunique() > 1),
             *cautions.next_year_notes(
                 records.calendar, self.year.times[-1], outlook, enrolment.leavers
             ),

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
-from scipy.sparse.csgraph import connected_components
 
-from rtiplan.estimation.arrays import Ints, group_ids, group_rows
+from rtiplan.estimation.arrays import Bools, Ints, group_ids, group_rows
 from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.privacy import few
 from rtiplan.estimation.programmes import places_of
@@ -83,25 +82,50 @@ class Staff:
                 raise RtiplanError(f"An interventionist of {school} is listed twice. Give one row.")
 
     def capacities(self, students: pd.DataFrame, periods: int) -> list[Capacity]:
-        """Return the seats that the staff could teach, in each set of grades that shares some."""
+        """Return the limits under which every seat can have a teacher.
+
+        By Hall's theorem, no set of grades may have more seats than those who teach any of them
+        have room for. The sets of one `Capacity` must share no grade, so there may be several.
+        """
         if not self.of_school:
             return []
-        site = group_ids(students.school.array.codes, students.grade.array.codes)
-        sites = students[["school", "grade"]].iloc[np.unique(site, return_index=True)[1]]
-        everybody = [(school, each) for school, own in self.of_school.items() for each in own]
-        teaches = np.array(
-            [
-                [school == at and each.takes(grade, None) for at, each in everybody]
-                for school, grade in sites.itertuples(index=False)
-            ]
-        )
-        room = np.array([each.room(self.sizes[1])[0] for _, each in everybody])
-        team = connected_components(sparse.csr_array(teaches * 1) @ (teaches.T * 1))[1]
-        taught = [room @ teaches[rows].any(axis=0) for rows in group_rows(team)]
-        school = sites.school.to_numpy()[np.unique(team, return_index=True)[1]]
-        seats = np.where(np.isin(school, list(self.of_school)), taught, len(site)).astype(float)
-        names = tuple(f"the interventionists of school {each}" for each in school)
-        return [Capacity(team[site].astype(np.int64), np.tile(seats[:, None], periods), 1, names)]
+        grade, school = students.grade.to_numpy(dtype=str), students.school.to_numpy(dtype=str)
+        self._check_grades(np.unique(grade))
+        cells: list[Ints] = []  # for each capacity; under 0 for a school's students with no limit
+        seats: list[int] = []
+        names = []
+        unlimited = -1 - group_ids(students.school.array.codes)
+        for name, people in self.of_school.items():
+            rows = np.flatnonzero(school == name)
+            labels, own = np.unique(grade[rows], return_inverse=True)
+            teaches = np.array([[each.takes(label, None) for each in people] for label in labels])
+            room = np.array([each.room(self.sizes[1])[0] for each in people])
+            for grades in _limited_sets(teaches):
+                members = rows[grades[own]]
+                if (cell := next((c for c in cells if (c[members] < 0).all()), None)) is None:
+                    cells.append(cell := unlimited.copy())
+                cell[members] = len(seats)
+                seats.append(room @ teaches[grades].any(axis=0))
+                names.append(f"the interventionists of school {name}")
+        most, names = np.array([*seats, len(students)], dtype=float), [*names, "no limit"]
+        capacities = []
+        for cell in cells:
+            used, numbered = np.unique(cell, return_inverse=True)
+            used = used.clip(-1)
+            limit = np.tile(most[used, None], periods)
+            capacities.append(Capacity(numbered, limit, 1, tuple(names[each] for each in used)))
+        return capacities
+
+    def _check_grades(self, grades: np.ndarray) -> None:
+        """Refuse a grade that is none, such as the date that a spreadsheet makes of `3-5`."""
+        known = {*map(grade_key, grades), "K", "PK", "TK", *map(str, range(13))}
+        for school, people in self.of_school.items():
+            for label in (each for person in people for each in person.grades or ()):
+                if grade_key(label) not in known:
+                    raise RtiplanError(
+                        f"An interventionist of {school} teaches {label!r}, which is no grade. "
+                        "Write them like `K, 1, 2` or `3 to 5`."
+                    )
 
     def groups(self, seats: pd.DataFrame) -> tuple[Ints, np.ndarray, list[str]]:
         """Return each seat's group within its school and its interventionist, and any note.
@@ -127,7 +151,7 @@ class Staff:
                 for part, many, name in zip(parts, [*groups, left_over], names, strict=True):
                     for members in np.array_split(part, many) if len(part) else []:
                         number[members], teacher[members] = (count := count + 1), name
-        unstaffed = pd.isna(teacher) & bool(self.of_school)
+        unstaffed = pd.isna(teacher) & np.isin(school, list(self.of_school))
         note = (
             f"Students whose group has no interventionist, as nobody listed has room for it: "
             f"{few(unstaffed.sum())}, in {some_titles(sorted(set(school[unstaffed])), 10)}."
@@ -162,6 +186,22 @@ class Staff:
             options={"node_limit": _MOST_NODES, "mip_rel_gap": 0.2 / (4 * seated.sum())},
         )
         return np.rint(result.x[:-1]).astype(np.int64).reshape(2, cells, count)
+
+
+def _limited_sets(teaches: Bools) -> list[Bools]:
+    """Return the sets of grades that need a limit, largest first. `teaches` is (grades, people).
+
+    Such a set is joined up by teachers in common, and has every grade that only its teachers take.
+    """
+    taught = teaches.sum(axis=1) > 0
+    found = {tuple(~taught)} - {(False,) * len(teaches)}
+    teams = new = {tuple(row) for row in teaches if row.any()}
+    while new:
+        joined = (np.logical_or(one, row) for one in new for row in teaches if row[list(one)].any())
+        new = set(map(tuple, joined)) - teams
+        teams = teams | new
+    found |= {tuple(taught & (teaches <= team).all(axis=1)) for team in teams}
+    return [np.array(each) for each in sorted(found, key=lambda each: (-sum(each), each))]
 
 
 def with_groups(

@@ -172,6 +172,19 @@ def test_the_effect_on_the_state_test_is_in_its_points(records):
     assert not found.doubts
 
 
+def test_a_bend_in_the_outcomes_scale_is_not_taken_for_an_effect():
+    tests, spells, _ = simulate(3000, effect=0.0)
+    state = (tests.score - 2400).where(tests.measure == "State")
+    found = [
+        rp.estimate_effect(
+            read(tests.assign(score=tests.score + (bend * state**2).fillna(0)), spells),
+            outcome="State",
+        )
+        for bend in (-0.0007, 0.0007)
+    ]
+    assert abs(found[0].mean - found[1].mean) < 0.4 * found[0].std
+
+
 def test_a_test_that_only_the_seated_sit_cannot_be_the_outcome(records):
     with pytest.raises(rp.NotEstimableError, match="whole grades sit"):
         rp.estimate_effect(records, outcome="Probe")

@@ -105,6 +105,14 @@ def test_a_former_screeners_growth_is_not_taken_for_the_new_ones(changed):
     analysis = rp.analyze(records, 100, 160)
     assert analysis.effect is not None
     assert not analysis.plan.growth_is_known
+    assert len(rp.backtest(records).table)
+
+
+def test_a_file_that_has_no_scores_yet_is_awaited(world, write):
+    files = [world[0]["Reading"], write("student,time,score\n")]
+    records = rp.read_records(files, world[1], also=files[1].name)
+    assert "has no scores yet" in records.notes[-1]
+    assert rp.analyze(records, 20, 160, outcome=files[1].stem).request.outcome is None
 
 
 def test_a_test_that_is_given_beside_the_screener_is_no_former_one(shared):

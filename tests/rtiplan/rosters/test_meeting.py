@@ -149,3 +149,84 @@ def test_a_teams_changes_are_read_as_people_type_them(write):
     ):
         with pytest.raises(rp.RecordsError, match=words):
             read_locks(None, None, [write(f"student,decision\n{text}\n")], students)
+
+
+def enrolled(records, **columns):
+    return records.last_rows[["student", "school"]].astype(str).assign(**columns)
+
+
+def test_statuses_are_read_as_offices_write_them_or_refused(records):
+    gone = ["Withdrew", "W", "I", "Dropped", "No Show", "Transferred to another district"]
+    listed = enrolled(records, status=[*gone, "A", "", *["Active"] * (SIZE - 8)], Withdrawn="N")
+    listed.iloc[9, -1] = "Y"
+    left = np.flatnonzero(pd.isna(read(enrolment=listed).enrolment))
+    assert left.tolist() == [0, 1, 2, 3, 4, 5, 9]
+    for codes, words in (([2, 0], "row 1, .*does not say whether"), ([1, 0], "most of this year")):
+        with pytest.raises(rp.RecordsError, match=words):
+            read(enrolment=enrolled(records, status=np.repeat(codes, [10, SIZE - 10])))
+
+
+def test_a_move_to_a_school_that_the_scores_spell_otherwise_or_lack(records):
+    listed = enrolled(records)
+    moved = np.flatnonzero(listed.school == "Elm")[:3]
+    listed.iloc[moved, 1] = ["Oak ES", "Oak Middle School", "Out of District"]
+    found = read(enrolment=listed)
+    assert pd.Series(found.enrolment[moved], dtype=object).fillna("").tolist() == ["Oak", "", ""]
+    assert "Out of District" in found.notes[-1]
+
+
+def test_each_school_may_close_its_year_on_its_own_day():
+    scores = MODEL.simulate(200, [0, 0.35]).scores
+    scores["date"] = pd.Timestamp("2024-09-05") + pd.to_timedelta(scores.pop("time") * 360, "D")
+    scores["school"] = scores.student.astype(int) % 5
+    listed = scores.drop_duplicates("student")[["student", "school"]].reset_index(drop=True)
+    listed["exit date"] = np.where(listed.school == 0, "2025-04-20", "2025-04-22")
+    listed.loc[3, "exit date"] = "2024-12-01"
+    assert pd.isna(rp.read_records(scores, enrolment=listed).enrolment).sum() == 1
+
+
+def test_a_workbook_with_a_sheet_for_each_school_is_read_whole(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "changes.xlsx") as book:
+        sheets = {
+            "Elm": {"student": ["1"], "decision": ["2"]},
+            "Oak": {"Decision": ["exclude"], "notes": ["moved"], "Student ID": ["2"]},
+            "Help": {"how to fill this in": ["a tier"]},
+        }
+        for name, columns in sheets.items():
+            pd.DataFrame(columns).to_excel(book, sheet_name=name, index=False)
+    found = read_locks(None, None, [path], pd.Index(["1", "2"]))
+    assert found == {"locked": {"1": 2}, "excluded": ["2"]}
+
+
+def test_a_decision_that_could_be_misread_is_refused(write):
+    header = "student,present tier,planned tier,planned change,decision"
+    for row, words in (("1,2,1,exit,keep", "is 'keep'"), ("1,2,2,exit,", "typed over")):
+        with pytest.raises(rp.RecordsError, match=words):
+            read_locks(None, None, [write(f"{header}\n{row}\n")], pd.Index(["1"]))
+
+
+def test_one_schools_change_redraws_nobodys_number(records):
+    before = plan(records, lottery=0.25).roster.set_index("student")
+    excluded = before.query("tier == 2 and school == 'Elm'").index[:3]
+    after = plan(records, lottery=0.25, excluded=list(excluded)).roster.set_index("student")
+    assert (after.lottery - before.lottery).abs().max() == 0
+    assert after.tier[after.school == "Oak"].equals(before.tier[before.school == "Oak"])
+
+
+def test_every_seat_has_a_teacher_where_grades_overlap(records):
+    people = {"name": ["A", "B"], "school": "Elm", "students": [5, 35], "grades": ["K-2nd", "2nd"]}
+    found = plan(records, interventionists=read_interventionists(pd.DataFrame(people)))
+    seated = found.roster.query("tier == 2 and school == 'Elm'")
+    assert len(seated) == 40 and seated.interventionist.notna().all()
+    assert not any("no interventionist" in note for note in found.notes)
+    with pytest.raises(rp.RtiplanError, match="'5-mar', which is no grade"):
+        dated = pd.DataFrame(people | {"grades": ["K", "5-Mar"]})
+        plan(records, interventionists=read_interventionists(dated))
+
+
+def test_a_first_september_does_not_take_growth_for_need():
+    scores = MODEL.simulate(900, [0]).scores.assign(grade=lambda t: t.student.astype(int) % 3)
+    goals = {0: 220, 1: 160, 2: 110}  # the youngest grow most by spring
+    roster = rp.analyze(rp.read_records(scores), 180, goals).plan.roster
+    assert (roster.tier == 2).groupby(roster.grade).sum().between(45, 75).all()
+    assert set(roster.benchmark) == set(goals.values())

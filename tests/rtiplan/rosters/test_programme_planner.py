@@ -146,9 +146,34 @@ def test_one_programme_gives_the_plan_of_tiers():
         ([rp.Programme("A", 5, skill="reading")], {"budget": 10}, "A has none"),
         ([rp.Programme("A", {"Elm": 5}, skill="maths")], {}, "which is no school"),
         (offered(A=1, B=0, M=0), {"locked": ["1", "2"]}, "do not fit"),
-        (offered(A=1, B=1, M=1), {"locked": {"1": "Z"}}, "the plan has: A, B, M"),
+        (offered(A=1, B=1, M=1), {"locked": {"1": "Z"}}, "programmes: A, B, M"),
     ],
 )
 def test_what_cannot_be_planned_is_named(skills, programmes, options, words):
     with pytest.raises(rp.RtiplanError, match=words):
         rp.plan_programmes(skills, school(30), programmes, BENCHMARKS, 0.8, **options)
+
+
+def test_a_cheap_programme_that_may_do_nothing_gets_only_what_is_left():
+    doubtful = ProgrammeEffects(("A", "B"), (6.0, -12.0), (6.0, -12.0), (0.0, 9.0), (False, True))
+    model, records = replace(READING, programmes=doubtful), school(200)["reading"]
+    programmes = [rp.Programme("A", 20, 1500), rp.Programme("B", 200, 50)]
+    plan = rp.plan_programmes(model, records, programmes, 125, 0.8, budget=32_000)
+    assert plan.programmes.shown.tolist() == [True, False]
+    assert plan.programmes.seats["A"] == 20
+
+
+def test_a_lock_keeps_a_second_seat_and_a_tier_alone_goes_to_the_weaker_skill(skills):
+    records, programmes = school(100), offered(A=30, B=30, M=30)
+
+    def seats(**options):
+        plan = rp.plan_programmes(skills, records, programmes, BENCHMARKS, 0.8, **options)
+        return plan.roster.groupby("student").programme.agg(lambda names: set(names.dropna()))
+
+    free = seats(seats_each=2)
+    both = free[free == {"A", "M"}].index[0]
+    assert seats(seats_each=2, locked={both: "M"})[both] == {"A", "M"}
+    roster = rp.plan_programmes(skills, records, programmes, BENCHMARKS, 0.8).roster
+    reader = roster[(roster["forecast: Reading"] < 125) & (roster["forecast: Maths"] > 215)]
+    student = reader.student.iloc[-1]
+    assert seats(locked=[student], budget=5000)[student] <= {"A", "B"}
