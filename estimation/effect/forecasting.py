@@ -10,6 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from rtiplan.estimation.arrays import Floats, evenly_spaced, shuffled_shares
 from rtiplan.estimation.clock import SCHOOL_YEAR
+from rtiplan.estimation.effect.bends import draw_bends, is_bent
 from rtiplan.estimation.effect.breakdown import Breakdown
 from rtiplan.estimation.effect.equation import BY_LEVEL_STDS, PUBLISHED_RETENTION, TIER3_STD
 from rtiplan.estimation.effect.fading import RETAINED_STD
@@ -17,14 +18,14 @@ from rtiplan.estimation.effect.result import Effect, Estimate, Levels
 from rtiplan.estimation.errors import RtiplanError
 from rtiplan.estimation.growth.calibration import calibrate
 from rtiplan.estimation.growth.model import GrowthModel
-from rtiplan.estimation.growth.overlap import SeatedRange
+from rtiplan.estimation.growth.overlap import SeatedRange, ranges_for
 from rtiplan.estimation.growth.programmes import ProgrammeEffects
 from rtiplan.estimation.growth.treatment import EffectCurve, EffectVerdict, TreatmentEffect
 from rtiplan.estimation.posterior import CHAINS
 from rtiplan.estimation.programmes import places_of
 from rtiplan.estimation.records import Records
 
-_SEEN = 1.0  # SDs to each side of the seated, past which the records say nothing of the slope
+_SEEN = 1.0  # SDs to each side of the seated, past which only a lottery tells of the slope
 _MOST_RETAINED = 2.0  # where the prior of the share retained ends
 _USUALLY_SEATED = -1.5  # the mean of the lowest sixth, for a saved fit that does not say
 
@@ -55,12 +56,15 @@ def forecasting_model(
     # A slope that chance could explain must not take seats from the weakest. It is then one more
     # thing that is not known of a student's effect.
     slope = draws["by_level"].mean() * abs(Estimate(draws["by_level"]).sign)
-    effect = _with_slopes(effect, np.array([0, slope, 0]), levels, model)
+    bend = None
+    if levels.bands and is_bent(levels.bands):
+        bend = draw_bends(levels.bands, levels.points, len(draws["by_level"])).mean(axis=0)
+    effect = _with_slopes(effect, np.array([0, slope, 0]), levels, model, bend)
     errors = np.array([draws["by_level"] - slope, tiers[0] - effect.mean[0]])
     (slope_variance, covariance), _ = errors @ errors.T / errors.shape[1]
 
     def added_variance(level: Floats) -> Floats:
-        distance = np.clip(_distance(level, levels, model), -_SEEN, _SEEN)
+        distance = np.clip(_distance(level, levels, model), *_seen(levels))
         return distance * (2 * covariance + distance * slope_variance)
 
     effect = replace(effect, curve_variance=EffectCurve.of(added_variance))
@@ -150,9 +154,11 @@ def drawn_models(fit: Effect, count: int) -> tuple[GrowthModel, ...]:
     slopes[:, 1] = draws["by_level"]
     tiers = _by_tier({"tier3": draws["effect"] + tier3_extra} | draws).T
     period, models = fit.model.treat_period, []
-    for mean, retained, slope in zip(tiers, draws["retained"], slopes, strict=True):
+    bands = fit.levels.bands
+    bends = list(draw_bends(bands, fit.levels.points, len(kept))) if bands else [None] * len(kept)
+    for mean, retained, slope, bend in zip(tiers, draws["retained"], slopes, bends, strict=True):
         effect = TreatmentEffect(mean, np.zeros((2, 2)), retained=retained, period=period)
-        effect = _with_slopes(effect, slope, fit.levels, fit.model)
+        effect = _with_slopes(effect, slope, fit.levels, fit.model, bend)
         models.append(fit.model.with_effect(effect, has_tier3=True))
     return tuple(models)
 
@@ -164,7 +170,7 @@ def with_drawn_shapes(
 
     Each tier keeps its effect among its own students, after a school year of it.
     """
-    rng, seated = np.random.default_rng(0), {each.tier: each.mean for each in ranges}
+    rng, seated = np.random.default_rng(0), {each.tier: each.mean for each in ranges_for(ranges)}
     slopes, tier3_extra = _prior_draws(len(models), models[0].obs_std, rng)
     below_limit = ndtr(np.log(_MOST_RETAINED / PUBLISHED_RETENTION) / RETAINED_STD)
     fading = RETAINED_STD * ndtri(below_limit * shuffled_shares(len(models), rng))
@@ -192,20 +198,33 @@ def _by_tier(draws: dict[str, Floats]) -> Floats:
     return np.array([draws["effect"], draws.get("tier3", draws["effect"])])
 
 
+def _seen(levels: Levels) -> tuple[float, float]:
+    """Return the range that the records speak of, in SDs from the average of the seated."""
+    distances = [-_SEEN, _SEEN, *(band.level - levels.seated for band in levels.bands)]
+    return min(distances), max(distances)
+
+
 def _with_slopes(
-    effect: TreatmentEffect, slopes: Floats, levels: Levels, model: GrowthModel
+    effect: TreatmentEffect,
+    slopes: Floats,
+    levels: Levels,
+    model: GrowthModel,
+    bend: Floats | None = None,
 ) -> TreatmentEffect:
     """Let the effect change with level, and keep each tier's average among its own students.
 
     The three `slopes` hold below the range that the records speak of, within it, and above it.
+    `bend` is the departure from that line at each of the levels' bands.
     """
-    if not slopes.any():
+    if not slopes.any() and bend is None:
         return effect
+    centres = [band.level - levels.seated for band in levels.bands]
 
     def change(distance: Any) -> Any:
-        within = np.clip(distance, -_SEEN, _SEEN)
+        within = np.clip(distance, *_seen(levels))
         beyond = np.where(distance < 0, slopes[0], slopes[2]) * (distance - within)
-        return slopes[1] * within + beyond
+        off_the_line = 0.0 if bend is None else np.interp(distance, centres, bend)
+        return slopes[1] * within + beyond + off_the_line
 
     curve = EffectCurve.of(lambda level: change(_distance(level, levels, model)))
     at_tier3 = 0.0 if levels.tier3 is None else change(levels.tier3 - levels.seated)

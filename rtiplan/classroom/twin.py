@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from rtiplan.estimation.arrays import Floats, evenly_spaced, shuffled_shares
 from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.growth.model import GrowthModel, model_of
-from rtiplan.estimation.growth.overlap import SeatedRange
+from rtiplan.estimation.growth.overlap import SeatedRange, ranges_for
 from rtiplan.estimation.growth.treatment import EffectCurve
 from rtiplan.estimation.reading.cells import grade_label
 
@@ -25,8 +25,9 @@ def twin_fields(
     if hasattr(fit, "joint"):
         raise RtiplanError("A twin is of one skill. Give one of the result's fits.")
     model = model_of(fit)
+    grade = None if grade is None else grade_label(str(grade))
     if grade is not None:
-        model = _for_grade(model, grade := grade_label(str(grade)))
+        model = _for_grade(model, grade)
     if isinstance(fit, GrowthModel):
         return {"model": model, "draws": _from_standard_errors(model, count), "seated_ranges": None}
     if not hasattr(fit, "flat"):
@@ -34,7 +35,7 @@ def twin_fields(
     # Imported here because it brings in the estimator, which few classrooms need.
     from rtiplan.estimation.effect import forecasting
 
-    ranges = _ranges_of(fit)
+    ranges = _ranges_of(fit, grade, programme)
     if getattr(fit, "levels", None) or (programme is not None and hasattr(fit, "breakdown")):
         fit = replace(fit, model=model)
         if programme is not None:
@@ -48,14 +49,20 @@ def twin_fields(
             replace(model, **{name: values[index] for name, values in drawn.items()})
             for index in evenly_spaced(len(drawn["treat_eff"]), count)
         ]
-        draws = forecasting.with_drawn_shapes(constant, ranges or ())
+        draws = forecasting.with_drawn_shapes(constant, fit.seated_ranges or ())
     return {"model": model, "draws": draws, "seated_ranges": ranges}
 
 
-def _ranges_of(fit: Any) -> tuple[SeatedRange, ...] | None:
-    if fit.seated_ranges is not None or not (getattr(fit, "levels", None) and fit.has_cut):
-        return fit.seated_ranges
-    # A fit that 0.4.0 saved knows only its cut.
+def _ranges_of(
+    fit: Any, grade: str | None, programme: str | None
+) -> tuple[SeatedRange, ...] | None:
+    if fit.seated_ranges is not None:
+        return ranges_for(fit.seated_ranges, grade, None if programme is None else str(programme))
+    if not (getattr(fit, "levels", None) and fit.has_cut):
+        return None
+    # A fit that 0.4.0 saved knows only its cut, and which grades had seats.
+    if grade is not None and grade not in fit.breakdown("grade").facts.index:
+        return ()
     means = {2: fit.levels.seated, 3: fit.levels.tier3}
     return tuple(
         SeatedRange(tier, -np.inf, mean, fit.levels.cut)

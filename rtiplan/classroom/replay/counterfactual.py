@@ -18,7 +18,12 @@ from rtiplan.classroom.replay.stages import Stage, stages_of
 from rtiplan.classroom.twin import twin_fields
 from rtiplan.estimation.arrays import Bools, Floats, Ints, shuffled_shares
 from rtiplan.estimation.errors import RtiplanError
-from rtiplan.estimation.growth.overlap import SeatedRange, is_extrapolated, seated_ranges
+from rtiplan.estimation.growth.overlap import (
+    SeatedRange,
+    is_extrapolated,
+    ranges_for,
+    seated_ranges,
+)
 from rtiplan.estimation.growth.treatment import TreatmentEffect, curve_at
 from rtiplan.estimation.records import Records, check_records
 from rtiplan.estimation.statespace.algebra import inlined
@@ -62,7 +67,7 @@ def replay(
         fit = estimate_effect(records, seed)
     twin = twin_fields(fit, count=_DRAWS)
     past, ranges = Past(records, twin["model"], benchmark), twin["seated_ranges"]
-    ranges = seated_ranges(records) if ranges is None else ranges
+    ranges = ranges_for(seated_ranges(records)) if ranges is None else ranges
 
     # The records cannot show how much teachers knew, so each draw credits them with a share of it.
     credit = shuffled_shares(len(twin["draws"]), np.random.default_rng(seed))

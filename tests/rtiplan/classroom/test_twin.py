@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -98,6 +99,7 @@ def test_the_share_extrapolated_is_that_above_the_records_cut(twin):
 def test_a_fit_from_an_earlier_release_goes_by_its_cut():
     effect = rp.load(Path(__file__).parents[1] / "fits/0.4.0/Effect.npz")
     assert rp.make_scenario(fit=effect).seated_ranges[0].highest == effect.levels.cut
+    assert effect.levels.bands == ()
 
 
 def test_a_saved_twin_plays_the_same_years(twin, tmp_path):
@@ -105,3 +107,35 @@ def test_a_saved_twin_plays_the_same_years(twin, tmp_path):
     rp.save(small, tmp_path / "twin.npz")
     again = rp.load(tmp_path / "twin.npz")
     assert rp.evaluate(again, POLICIES, 5).table.equals(rp.evaluate(small, POLICIES, 5).table)
+
+
+@pytest.mark.parametrize("scenario", ["level_effect", "peaked_effect"])
+def test_a_lottery_tells_the_effect_at_every_level_that_it_covered(scenario, tmp_path):
+    env = rp.ClassroomEnv(16000, 8000, scenario=scenario, schedule=TIMES)
+    fit = rp.estimate_effect(rp.read_records(rp.rollout(env, rp.RandomPolicy(once=True)).scores))
+    rp.save(fit, tmp_path / "fit.npz")
+    twin, true = rp.make_scenario(fit=rp.load(tmp_path / "fit.npz")), env.model.process.effect
+    for level in (-1.7, 0.0, 1.7):
+        drawn, truth = effects_at(twin, level), true.mean[0] + true.curve(np.array(level))
+        assert abs(drawn.mean() - truth) < 3 * drawn.std() < 0.2
+
+
+def test_a_grade_or_a_programme_vouches_only_for_where_it_seated():
+    scores = TRUTH.simulate(2400, TIMES[:3], rp.CutScore()).scores
+    grade = scores.student.astype(int) % 3 + 1
+    dates = pd.to_datetime(["2023-09-10", "2024-01-10", "2024-05-10"])
+    scores = scores.assign(grade=grade, date=np.tile(dates, 2400))
+    seats = scores[(scores.tier == 2) & (grade < 3) & (scores.date < dates[2])]
+    spells = seats[["student", "tier"]].assign(
+        start=seats.date,
+        end=seats.date + pd.Timedelta(days=120),
+        programme=seats.grade.map({1: "Phonics", 2: "Fluency"}),
+    )
+    fit = rp.estimate_effect(rp.read_records(scores[["student", "grade", "date", "score"]], spells))
+
+    def share(**chosen):
+        twin = rp.make_scenario(fit=fit, n_students=100, seats=8, **chosen)
+        return rp.evaluate(twin, [rp.LowestFirstPolicy()], 3).table.extrapolated.iloc[0]
+
+    assert share(grade=3) == share(grade=2, programme="Phonics") == 1
+    assert max(share(grade=2), share(grade=1, programme="phonics")) < 0.2
