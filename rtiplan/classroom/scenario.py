@@ -25,6 +25,7 @@ ObsType = dict[str, Any]
 BY_SKILL = ("scores", "observed", "seated")  # the entries that have an axis of skills, if two
 TIER3_PRIORITY = 0.5  # with three tiers, a higher priority asks for Tier 3
 _BENCHMARK_SHARE = 0.25  # of students without support fall short of the default benchmark
+_FURTHEST = 3.5  # SDs from a grade's mean, past which a benchmark is on some other scale
 _COSTS = (1.0, 3.0)  # of a student-year in Tiers 2 and 3
 _DIFFICULTY_RANGE = 1.5  # logits either side of the average student
 _FILLED_IN = ("schedule", "screenings", "decisions", "difficulty", "benchmark")
@@ -102,6 +103,10 @@ class Scenario:
             )
         self._set(benchmark=finite_score(self.benchmark, "benchmark"))
         objective_named(self.objective)
+        windows = self.model.windows
+        if windows is not None and isinstance(self.objective, str) and not self.own_parts.given:
+            sds = self.in_sds(np.array([self.benchmark]), -1)[0]
+            check_benchmark(self.benchmark, sds, windows.table.grade.iloc[0])
         if self.second_skill is not None:
             self._check_skills()
 
@@ -311,6 +316,16 @@ class Scenario:
         rows = slice(None) if (step == step.max()).all() else (test <= step).ravel()
         order = test.ravel()[rows]
         return History(order == 0, times[order], scores.ravel()[rows], dose.reshape(-1, 2)[rows])
+
+
+def check_benchmark(points: float, sds: float, grade: str) -> None:
+    """Refuse a benchmark that lies this many SDs from a grade's mean, if that is implausible."""
+    if abs(sds) > _FURTHEST:
+        whose = f" of grade {grade}" * bool(grade)
+        raise RtiplanError(
+            f"The benchmark{whose}, {points:g}, is far from its scores. "
+            "Give each grade its own benchmark, in the points of this test."
+        )
 
 
 def tiers_of(observation: ObsType) -> np.ndarray:

@@ -49,6 +49,12 @@ Examples:
     help="The score to reach by the year's end. Or GRADE=SCORE, once for each grade. Default: the "
     "score that a quarter of each grade misses.",
 )
+@click.option(
+    "--objective",
+    type=click.Choice(["shortfall", "proficiency"]),
+    default="shortfall",
+    help="Judge by the points below the benchmark (default), or by the number who reach it.",
+)
 @click.option("--fit", type=INPUT, help="A saved fit, in place of an estimate from these records.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @settings_option
@@ -56,6 +62,7 @@ Examples:
 def command(
     rules: tuple[str, ...],
     benchmark: float | dict[str, float],
+    objective: str,
     fit: Path | None,
     as_json: bool,
     settings: Path | None,
@@ -79,14 +86,21 @@ def command(
     records = read_with_progress(reading)
     say("Replaying the placements...")
     result = rtiplan.replay(
-        records, saved, None if benchmark == {} else benchmark, named, seed=seed
+        records,
+        saved,
+        None if benchmark == {} else benchmark,
+        named,
+        objective=objective,
+        seed=seed,
     )
     if as_json:
         rows = result.table.replace(float("nan"), None).reset_index().to_dict("records")
         click.echo(json.dumps({"summary": result.summary, "rules": rows}, indent=2))
         return
     show(*result.summary)
-    table = result.table[list(_COLUMNS)].rename_axis(None)
-    headings, formats = zip(*_COLUMNS.values(), strict=True)
+    # Under the other objective, the gain is the number who reach the benchmark.
+    shown = [name for name in _COLUMNS if name != "gain" or objective == "shortfall"]
+    table = result.table[shown].rename_axis(None)
+    headings, formats = zip(*(_COLUMNS[name] for name in shown), strict=True)
     formatters = [each.format for each in formats]
     click.echo("\n" + table.to_string(header=list(headings), formatters=formatters, na_rep=""))

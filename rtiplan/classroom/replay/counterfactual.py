@@ -29,14 +29,20 @@ from rtiplan.estimation.records import Records, check_records
 from rtiplan.estimation.statespace.algebra import inlined
 from rtiplan.estimation.values import interval_level, whole_number
 from rtiplan.estimation.workers import run_tasks
+from rtiplan.planning.objectives import Utility, objective_named
 
 _DRAWS = 200
+_KNOWN = (
+    "The model gives its effect no standard error, so the effect is taken as known, and the "
+    "intervals leave out all doubt about it."
+)
+_SCREENINGS_ALONE = "A replay reads the screenings alone, and none of the other measures."
 
 
 class _Totals(NamedTuple):
     """What came of one rule under one draw."""
 
-    shortfall: float
+    utility: float
     reached: float
     seat_years: float
     moved: float
@@ -49,16 +55,19 @@ def replay(
     benchmark: Any = None,
     rules: Any = None,
     *,
+    objective: str | Utility = "shortfall",
     level: float = 0.95,
     seed: int = 0,
 ) -> Replay:
     """Say how other rules for Tier 2 would have done with these students and seats.
 
     `fit` is by default `estimate_effect(records)`. `benchmark` is a score for the year's end, or
-    one for each grade; by default a quarter of the students miss it. docs/replay.md has the rules.
+    one for each grade; by default a quarter of the students miss it. Gains are in the
+    `objective`, as for `plan`. docs/replay.md has the rules.
     """
     records, named = check_records(records), named_rules(rules)
     level, seed = interval_level(level), whole_number(seed, "seed")
+    goal = objective_named(objective)
     if AS_PLACED in named:
         raise RtiplanError(f"{AS_PLACED!r} is the name of what really happened. Use another.")
     if fit is None:
@@ -66,7 +75,7 @@ def replay(
 
         fit = estimate_effect(records, seed)
     twin = twin_fields(fit, count=_DRAWS)
-    past, ranges = Past(records, twin["model"], benchmark), twin["seated_ranges"]
+    past, ranges = Past(records, twin["model"], benchmark, goal), twin["seated_ranges"]
     ranges = ranges_for(seated_ranges(records)) if ranges is None else ranges
 
     # The records cannot show how much teachers knew, so each draw credits them with a share of it.
@@ -82,14 +91,16 @@ def replay(
 
     totals = np.array(run_tasks(under, range(len(twin["draws"])), 1, "Draws"))
     by_name = dict(zip(_Totals._fields, np.moveaxis(totals, -1, 0), strict=True))
-    without = {name: by_name[name][:, [1]] for name in ("shortfall", "reached")}
-    by_name["gain"] = without["shortfall"] - by_name.pop("shortfall")
-    by_name["reached"] = by_name["reached"] - without["reached"]
+    by_name["gain"] = by_name.pop("utility")
+    for name in ("gain", "reached"):
+        by_name[name] = by_name[name] - by_name[name][:, [1]]  # less that with nobody seated
     draws = {
         name: pd.DataFrame(np.delete(values, 1, axis=1), columns=[AS_PLACED, *named])
         for name, values in by_name.items()
     }
-    return Replay(draws, level, len(past.final), getattr(fit, "verdict_stands", True))
+    is_known = fit is twin["model"] and not past.process.effect.covariance.any()
+    notes = (_KNOWN,) * is_known + (_SCREENINGS_ALONE,) * bool(records.others)
+    return Replay(draws, level, len(past.final), getattr(fit, "verdict_stands", True), goal, notes)
 
 
 def _nobody(students: Candidates) -> Bools:
@@ -147,7 +158,7 @@ class _World:
         centre, seats = self.outcome.centre + self.spread * shift[self.past.final], len(seated) or 1
         outcome = replace(self.outcome, centre=centre)
         return _Totals(
-            shortfall=outcome.shortfall(self.benchmark).sum(),
+            utility=self.past.objective.expected(outcome, self.benchmark).sum(),
             reached=outcome.chance_of(self.benchmark).sum(),
             seat_years=doses.sum(),
             moved=(~self.past.was_placed[seated]).sum() / seats,

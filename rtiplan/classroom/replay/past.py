@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from rtiplan.classroom.scenario import check_benchmark
 from rtiplan.estimation.arrays import (
     Floats,
     Ints,
@@ -26,17 +27,20 @@ from rtiplan.estimation.records import Horizon, Records
 from rtiplan.estimation.statespace import kalman
 from rtiplan.estimation.statespace.belief import Belief
 from rtiplan.estimation.values import finite_score
+from rtiplan.planning.objectives import Objective
 from rtiplan.rosters.cautions import scale_notes
 from rtiplan.rosters.limits import by_grade
 
 _BENCHMARK_SHARE = 0.25
-_FURTHEST = 3.5  # SDs from a grade's mean, past which a benchmark is on some other scale
 
 
 class Past:
     """Arrays have an entry for each screening, and doses are those that followed it."""
 
-    def __init__(self, records: Records, model: GrowthModel, benchmark: object) -> None:
+    def __init__(
+        self, records: Records, model: GrowthModel, benchmark: object, objective: Objective
+    ) -> None:
+        self.objective = objective
         self.records, self.model, self.process = records, model, model.process
         self.history = history = records.screenings
         self.window = group_ids(records.at_screenings("window"))
@@ -116,12 +120,8 @@ class Past:
     def _check_benchmark(self, points: Floats, level: Floats) -> None:
         grade = self.records.at_screenings("grade")
         for rows in group_rows(grade):
-            if abs(np.median(level[rows])) > _FURTHEST:
-                label = self.records.table.grade.cat.categories[grade[rows[0]]]
-                raise RtiplanError(
-                    f"The benchmark of grade {label}, {points[rows[0]]:g}, is far from its scores. "
-                    "Give each grade its own benchmark, in the points of this test."
-                )
+            label = self.records.table.grade.cat.categories[grade[rows[0]]]
+            check_benchmark(points[rows[0]], float(np.median(level[rows])), label)
 
     @cached_property
     def _space(self) -> kalman.StateSpace:

@@ -6,11 +6,16 @@ from functools import cached_property
 import pandas as pd
 
 from rtiplan.estimation.privacy import two_figures
+from rtiplan.planning.objectives import PROFICIENCY, SHORTFALL, Objective
 
 AS_PLACED = "as placed"
 _WORTH_SAYING = 0.05  # a share of seats that rest on the model alone, or a change in their number
 _ROUNDING = 1e-6
 _SAME = 0.01  # a change in the gain, as a share of it, that nobody would notice
+_WORDS = {  # what Tier 2 did, and the unit of a change in it
+    SHORTFALL.name: ("closed {} points of the students' shortfall below the benchmark", "points"),
+    PROFICIENCY.name: ("brought {} more students to the benchmark", "students"),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,6 +26,8 @@ class Replay:
     level: float
     student_years: int
     verdict_stands: bool
+    objective: Objective
+    notes: tuple[str, ...]
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -36,7 +43,11 @@ class Replay:
         columns["ratio"] = gain.mean() / columns["gain"][AS_PLACED]
         columns["ratio_lower"], columns["ratio_upper"] = map(ratio.quantile, ends)
         columns["better"] = (difference > 0).mean().where(difference.any())
-        for name in ("reached", "seat_years", "moved", "extrapolated"):
+        columns["reached"] = self.draws["reached"].mean()
+        columns["reached_lower"], columns["reached_upper"] = map(
+            self.draws["reached"].quantile, ends
+        )
+        for name in ("seat_years", "moved", "extrapolated"):
             columns[name] = self.draws[name].mean()
         return pd.DataFrame(columns, gain.columns).rename_axis("rule")
 
@@ -44,17 +55,23 @@ class Replay:
     def summary(self) -> list[str]:
         """The result in plain words: a paragraph on what happened, and one on each rule."""
         real = self.table.loc[AS_PLACED]
+        interval = f" ({self.level:.0%} interval {_number(real.lower)} to {_number(real.upper)})"
+        did = self._words[0].format(_number(real.gain))
         opening = (
-            f"As the seats were really given out, Tier 2 closed {_number(real.gain)} points of the "
-            f"students' shortfall below the benchmark, summed over students and years ("
-            f"{self.level:.0%} interval {_number(real.lower)} to {_number(real.upper)})."
+            f"As the seats were really given out, Tier 2 {did}, "
+            f"summed over all years{interval if real.lower < real.upper else ''}."
         )
         if not self.verdict_stands:
             opening += (
                 " A check of the design failed, so the estimate behind these figures may be "
                 "biased, and no rule can be called better or worse."
             )
+        opening = " ".join([opening, *self.notes])
         return [opening, *(self._on(name, row) for name, row in self.table[1:].iterrows())]
+
+    @property
+    def _words(self) -> tuple[str, str]:
+        return _WORDS.get(self.objective.name, (f"added {{}} {self.objective.unit}", "units"))
 
     def _on(self, name: str, row: pd.Series) -> str:
         real, lower, upper = self.table.loc[AS_PLACED], row.difference_lower, row.difference_upper
@@ -63,10 +80,9 @@ class Replay:
             verdict = "it would have done about the same"
         elif self.verdict_stands and lower * upper > 0:
             verdict = f"it would have done {'better' if lower > 0 else 'worse'}"
-        text = (
-            f"{name}: {verdict}. The change is {_number(row.difference, '+')} points "
-            f"({_number(lower, '+')} to {_number(upper, '+')})."
-        )
+        interval = f" ({_number(lower, '+')} to {_number(upper, '+')})" if lower < upper else ""
+        change = f"{_number(row.difference, '+')} {self._words[1]}{interval}"
+        text = f"{name}: {verdict}. The change is {change}."
         if abs((seats := row.seat_years / real.seat_years) - 1) >= _WORTH_SAYING:
             text += f" It takes {seats:.2f} times the seats."
         if row.extrapolated >= _WORTH_SAYING:

@@ -56,11 +56,12 @@ class Candidates:
 
     @property
     def gain(self) -> Floats:
-        """How much of that a seat for the next period is expected to remove."""
+        """What a seat for the next period is expected to add to the objective."""
         supported = replace(
             self._forecast, centre=self._forecast.centre + self._stage.believed_gain
         )
-        return self.shortfall - supported.shortfall(self._stage.benchmark)
+        expected, benchmark = self._stage.past.objective.expected, self._stage.benchmark
+        return expected(supported, benchmark) - expected(self._forecast, benchmark)
 
     @property
     def was_seated(self) -> Bools:

@@ -129,3 +129,19 @@ def test_students_who_stay_at_the_floor_still_count():
     table = rp.replay(records, benchmark=115, rules="lowest-first").table
     assert np.isfinite(table[["gain", "lower", "upper"]]).all(axis=None)
     assert table.ratio["lowest-first"] == pytest.approx(1, abs=0.1)
+
+
+def test_the_verdict_goes_by_the_objective(scores, write):
+    records, rule = rp.read_records(scores), "nearest-benchmark"
+    points, count = (
+        rp.replay(records, MODEL, 110, rule, objective=name)
+        for name in ("shortfall", "proficiency")
+    )
+    assert "done worse" in points.summary[1] and "done better" in count.summary[1]
+    reached = points.table[["reached", "reached_lower", "reached_upper"]].to_numpy()
+    assert count.table[["gain", "lower", "upper"]].to_numpy() == pytest.approx(reached)
+    assert "taken as known" in points.summary[0] and "% interval" not in points.summary[0]
+    write(scores.to_csv(index=False), "scores.csv")
+    settings = write('scores = "scores.csv"\nobjective = "proficiency"', "settings.toml")
+    text = " ".join(run("replay", "--settings", settings, "--rule", rule).output.split())
+    assert "more students to the benchmark" in text and "taken as known" not in text

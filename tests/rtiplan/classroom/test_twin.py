@@ -139,3 +139,8 @@ def test_a_grade_or_a_programme_vouches_only_for_where_it_seated():
 
     assert share(grade=3) == share(grade=2, programme="Phonics") == 1
     assert max(share(grade=2), share(grade=1, programme="phonics")) < 0.2
+
+
+def test_a_benchmark_on_another_scale_is_refused(twin):
+    with pytest.raises(rp.RtiplanError, match="440, is far from its scores"):
+        twin.changed(benchmark=440)
