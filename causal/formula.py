@@ -164,11 +164,13 @@ class Formula:
 
         The result has a row for each value of the exposures, and a column for each of the
         outcomes'. It is NaN where it needs a combination of values that no row has. `weights`
-        has a count or a probability for each row.
+        has a count or a probability for each row, or names the column that does.
         """
         import numpy as np
         import pandas as pd
 
+        if not isinstance(table, pd.DataFrame):
+            raise GraphError("The table must be a DataFrame. Read a file with pandas.read_csv.")
         if absent := [node for node in self.nodes if node not in table]:
             raise GraphError(f"The table has no column for {spell(absent)}.")
         if gaps := [node for node in self.nodes if table[node].isna().any()]:
@@ -180,10 +182,8 @@ class Formula:
                 f"The columns must have from 1 to {MAX_CELLS:,} combinations of values. Cut any "
                 "that is continuous into a few bands."
             )
-        weights = np.ones(len(table)) if weights is None else np.asarray(weights, dtype=float)
-        if weights.shape != (len(table),) or not (weights.min() >= 0 < weights.sum() < math.inf):
-            raise GraphError("weights needs a number for each row, zero or more.")
-        joint = np.bincount(np.ravel_multi_index(codes, shape), weights, math.prod(shape))
+        cells = np.ravel_multi_index(codes, shape)
+        joint = np.bincount(cells, _weights(table, weights), math.prod(shape))
         joint = joint.reshape(shape)
 
         def axes(nodes: Mask) -> tuple[int, ...]:
@@ -211,6 +211,12 @@ class Formula:
             weight = margin(spare | self.causes & self.expression.free if spare else 0) * whole
             chance = (np.where(whole, chance, 0) * weight).sum(axes(spare), keepdims=True)
             chance = chance / weight.sum(axes(spare), keepdims=True)
+        if np.isnan(chance).all():
+            raise GraphError(
+                "Every result needs a combination of values that no row has. Cut any column that "
+                f"is continuous into a few bands: {self.nodes[np.argmax(shape)]} has "
+                f"{max(shape):,} values."
+            )
         sides = axes(self.causes), axes(self.effects)
         kept = [size if axis in sum(sides, ()) else 1 for axis, size in enumerate(shape)]
         chance = np.moveaxis(np.broadcast_to(chance, kept), sides[0], range(len(sides[0])))
@@ -221,3 +227,19 @@ class Formula:
 
         rows, columns = map(labels, sides)
         return pd.DataFrame(chance.reshape(len(rows), -1), rows, columns, copy=True)
+
+
+def _weights(table: "pd.DataFrame", given: Any) -> Any:
+    import numpy as np
+
+    if isinstance(given, str):
+        if given not in table:
+            raise GraphError(f"The table has no column {given!r} for the weights.")
+        given = table[given]
+    try:
+        weights = np.ones(len(table)) if given is None else np.asarray(given, dtype=float)
+    except (TypeError, ValueError):
+        weights = np.empty(0)
+    if weights.shape != (len(table),) or not (weights.min() >= 0 < weights.sum() < math.inf):
+        raise GraphError("weights needs a number for each row, zero or more.")
+    return weights

@@ -1,6 +1,7 @@
 """Simulating with a researcher's own dynamics, observation or effect in place of the model's."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -40,6 +41,8 @@ class OwnParts(NamedTuple):
         return [name for name, part in self._asdict().items() if part is not None]
 
 
+_REPEATED_CALLS = 100  # of each part, which are made twice to see that they agree
+_ROUNDING = 1e-6
 _CALLS = {
     "dynamics": "dynamics(students, years, noise)",
     "observation": "observation(students, noise)",
@@ -61,6 +64,7 @@ class CohortsWithOwnParts(Cohorts):
 
     def __init__(self, parts: OwnParts, course: Course, *arguments: Any) -> None:
         self.parts, self.gap, tables = parts, course.tables.gap, course.tables
+        self.calls = Counter[str]()
         course = copy.copy(course)
         if parts.dynamics is not None:
             before_first = np.arange(len(tables.gap)) == 0
@@ -118,6 +122,20 @@ class CohortsWithOwnParts(Cohorts):
         return Students(time=time, level=level, gain=gain, tier=self.tier[which], **truth)
 
     def _call(self, name: str, students: Students, *arguments: Floats) -> Floats:
+        self.calls[name] += 1
+        if self.calls[name] > _REPEATED_CALLS:
+            return self._values(name, students, *arguments)
+        first = self._values(name, copy.deepcopy(students), *map(np.copy, arguments)).copy()
+        again = self._values(name, students, *arguments)
+        if np.abs(first - again).max(initial=0) > _ROUNDING * np.abs(first).max(initial=0):
+            raise RtiplanError(
+                f"{_CALLS[name]} gave two answers for the same students, so policies could not be "
+                "compared on the same year. A part must draw no random numbers and keep nothing "
+                "between calls. Take chance from `noise`, or from `students.eta`."
+            )
+        return again
+
+    def _values(self, name: str, students: Students, *arguments: Floats) -> Floats:
         wanted = (
             f"{_CALLS[name]} takes arrays shaped (classrooms, students), and returns a finite "
             "number for each student."

@@ -48,7 +48,7 @@ def _clustered_chi_square(step: Floats, sides: Floats, cluster: Ints) -> float:
     side = sides[:, np.abs(step @ sides).argmax()]
     height = step @ side
     errors = np.bincount(cluster, step * (side - height * step))
-    return float(height**2 / max(np.sum(errors**2), 1 / len(step)))
+    return float(height**2) / max(float(errors @ errors), 1 / len(step))
 
 
 class _Order:

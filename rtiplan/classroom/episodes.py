@@ -13,7 +13,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from rtiplan.causal.reads import Reads
 from rtiplan.classroom.beliefs import BeliefObservation
 from rtiplan.classroom.env import ClassroomEnv, Policy
-from rtiplan.classroom.rollouts import Rollout, classroom_of, rollout
+from rtiplan.classroom.rollouts import Rollout, classroom_of, play_year
 from rtiplan.classroom.scenario import ObsType, tiers_of
 from rtiplan.estimation.arrays import Floats, Ints
 from rtiplan.estimation.errors import RtiplanError
@@ -88,7 +88,7 @@ def _play(env: gymnasium.Env, policies: list[Policy], seeds: list[int]) -> list[
     episodes = []
     for seed in seeds:
         years = [
-            rollout(copy.deepcopy(env, dict(shared)) if remembers else own, policy, seed)
+            play_year(copy.deepcopy(env, dict(shared)) if remembers else own, policy, seed)
             for policy in policies
         ]
         outcomes = np.array([_outcomes(year) for year in years])

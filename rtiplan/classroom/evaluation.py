@@ -14,7 +14,7 @@ from scipy.special import ndtri, stdtrit
 from rtiplan.classroom.env import ClassroomEnv, Policy
 from rtiplan.classroom.episodes import MEASURES, TRAITS, play, rewards_without_support
 from rtiplan.classroom.posterior_means import PosteriorMeans
-from rtiplan.classroom.rollouts import check_policy, classroom_of, is_built_in
+from rtiplan.classroom.rollouts import ONLY_ABOVE_ZERO, check_policy, classroom_of, is_built_in
 from rtiplan.classroom.scenario import Scenario
 from rtiplan.estimation.arrays import Floats, Ints
 from rtiplan.estimation.errors import RtiplanError
@@ -248,8 +248,7 @@ def _empty_seats(scenario: Scenario, policies: dict[str, Policy], totals: Floats
     """Remark on each policy of the user's own that seats almost nobody."""
     spent = totals[..., MEASURES.index("cost")].mean(axis=0)
     return [
-        f"{name} seats almost nobody. Only priorities above zero are seated; "
-        "classroom.action_by_rank turns any ranking into an action."
+        f"{name} seats almost nobody. {ONLY_ABOVE_ZERO}"
         for (name, policy), cost in zip(policies.items(), spent, strict=True)
         if cost < _NEARLY_EMPTY * scenario.money and not is_built_in(policy)
     ]

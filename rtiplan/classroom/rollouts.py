@@ -1,6 +1,7 @@
 """Running a policy for a year, and exporting that year as a school or a trial would record it."""
 
 import math
+import warnings
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,6 +17,10 @@ from rtiplan.estimation.errors import RtiplanError, WrongTypeError
 from rtiplan.estimation.growth.simulation import group_labels, long_table, numbered_ids
 from rtiplan.estimation.values import whole_number
 
+ONLY_ABOVE_ZERO = (
+    "Only priorities above zero are seated; classroom.action_by_rank turns any ranking into an "
+    "action."
+)
 _BASELINE_MODULES = ("rtiplan.classroom.policies", "rtiplan.classroom.planner_policy")
 
 
@@ -182,6 +187,15 @@ def _act(policy: Policy, observation: ObsType, classroom: ClassroomEnv) -> np.nd
 
 def rollout(env: gymnasium.Env, policy: Policy, seed: int = 0) -> Rollout:
     """Run one year. The same seed gives the students the same noise under any policy."""
+    year = play_year(env, policy, seed)
+    could_seat = year.scenario.capacity.any() and year.scenario.money
+    if could_seat and not is_built_in(policy) and not year.observation["seated"].any():
+        warnings.warn(f"This policy seated nobody. {ONLY_ABOVE_ZERO}", stacklevel=2)
+    return year
+
+
+def play_year(env: gymnasium.Env, policy: Policy, seed: int) -> Rollout:
+    """Run one year, with no remark on how it went."""
     classroom = classroom_of(env)
     check_policy(policy)
     if is_built_in(policy) and _rescales_actions(env):

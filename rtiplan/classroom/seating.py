@@ -20,9 +20,9 @@ from rtiplan.planning.objectives import objective_named
 
 NO_YEAR = "No year is under way. Call reset() first."
 _RANKING = (
-    "This action has priorities below -1 and leaves seats empty, as minus the score would. Only "
+    "This action has priorities below -1, as minus the score would, and may seat nobody. Only "
     "priorities above zero are seated. To fill the seats in order of any numbers, highest first, "
-    "use classroom.action_by_rank(numbers). To leave them empty, clip the action to -1 and 1."
+    "use classroom.action_by_rank(numbers). Otherwise, clip the action to -1 and 1."
 )
 
 
@@ -110,9 +110,10 @@ class Seating(ABC):
                 "An action holds priorities from -1 to 1, and this one looks like tiers. "
                 "Step with env.unwrapped.action_for(tiers)."
             )
+        # Whether a ranking leaves seats empty is luck, which must not decide if a policy runs.
+        if strict and given.min() < -1:
+            raise RtiplanError(_RANKING)
         if self._looks_like_ranking(given):
-            if strict:
-                raise RtiplanError(_RANKING)
             # An agent that explores without clipping must not be stopped in mid-training.
             warnings.warn(_RANKING, stacklevel=4)
 

@@ -164,3 +164,13 @@ def test_a_formula_gives_no_number_where_the_table_has_no_overlap():
     for bad, message in ((table[["X", "Y"]], "no column for Z"), (table.shift(), "are missing")):
         with pytest.raises(rp.GraphError, match=message):
             formula.evaluate(bad)
+    weighted = formula.evaluate(table.assign(w=[3, 1, 1, 0, 5]), "w")
+    assert weighted.loc[0].tolist() == pytest.approx([0.375, 0.625])
+    for arguments, message in (
+        ((table, "w"), "no column 'w'"),
+        ((table, "Z"), "a number for each row"),
+        (("table.csv",), "must be a DataFrame"),
+        ((table.assign(Z=[0.1, 0.2, 0.3, 0.4, 0.5]),), "Z has 5 values"),
+    ):
+        with pytest.raises(rp.GraphError, match=message):
+            formula.evaluate(*arguments)

@@ -187,6 +187,10 @@ def test_minus_the_score_is_not_passed_over_in_silence():
     env = rp.ClassroomEnv(model=rp.GrowthModel(100, 30), tier3_seats=1)
     with pytest.raises(rp.RtiplanError, match="action_by_rank"):
         rp.evaluate(env, [ByScore(lambda score, _: -score)], 2)
+    with pytest.raises(rp.RtiplanError, match="action_by_rank"):  # though it fills the seats
+        rp.rollout(env, ByScore(lambda score, _: np.linspace(-2, 1, len(score))))
+    with pytest.warns(UserWarning, match="seated nobody"):
+        rp.rollout(env, ByScore(lambda score, _: -score / 1000))
     with pytest.warns(UserWarning, match="action_by_rank"):
         env.step(-env.reset(seed=0)[0]["scores"][0])
     policies = {

@@ -77,3 +77,11 @@ def test_the_filter_and_the_planner_say_what_they_cannot_use():
 def test_a_bad_part_is_named(part, message):
     with pytest.raises(rp.RtiplanError, match=message):
         rp.rollout(rp.ClassroomEnv(**part), rp.LowestFirstPolicy())
+
+
+@pytest.mark.parametrize("name", AS_THE_MODEL)
+def test_a_part_that_draws_its_own_numbers_is_refused(name):
+    rng = np.random.default_rng(0)
+    env = rp.ClassroomEnv(**{name: lambda students, *_: rng.normal(size=students.level.shape)})
+    with pytest.raises(rp.RtiplanError, match="two answers"):
+        rp.rollout(env, rp.LowestFirstPolicy())
