@@ -44,34 +44,46 @@ def covariance_measure(
     sides = _within(np.column_stack([left, right]), cell)
     sides, steps = without_steps(sides - basis @ (basis.T @ sides), basis, cell, steps_in, cluster)
     left, right = map(_orthonormal, np.hsplit(sides, [left.shape[1]]))
-    freedom = len(cell) - basis.shape[1] - steps - cell.max() - 1
+    freedom = len(cell) - basis.shape[1] - steps.shape[1] - cell.max() - 1
     if not (left.size and right.size and freedom > 0):
         return Dependence(0.0, 0.0, 1.0)  # what is given leaves nothing to explain
     correlations = left.T @ right
     total = correlations.ravel()
     pairs = (one * other for one in left.T for other in right.T)
+    squares = np.array([np.mean(side**2, axis=1) for side in (left, right)])
+    least = _least_variance(squares, (basis, steps), cell) / freedom
     if cluster is None:
-        chi_square, p_value = _by_row(total, np.array(list(pairs)), freedom)
+        chi_square, p_value = _by_row(total, np.array(list(pairs)), least, len(cell) / freedom)
     else:
-        weight = sum(np.mean(side**2, axis=1) for side in (left, right)) / 2
         sums = np.array([np.bincount(cluster, each) for each in pairs], dtype=float)
-        share = np.bincount(cluster, weight).astype(float)
-        chi_square, p_value = _by_cluster(total, sums, share, freedom)
+        share = np.bincount(cluster, squares.mean(axis=0)).astype(float)
+        chi_square, p_value = _by_cluster(total, sums, share, least)
     sign = np.sign(total[0]) if len(total) == 1 else 1.0
     largest = float(np.linalg.norm(correlations, 2))
     return Dependence(sign * largest, sign * math.sqrt(chi_square), p_value)
 
 
-def _by_row(total: Floats, products: Floats, freedom: int) -> tuple[float, float]:
-    """Return the chi-square and its p-value."""
-    # Two rare events may never meet, and their products then show far too little variance. So it
-    # is taken as no less than if the residuals were independent.
-    variances, axes = np.linalg.eigh(products @ products.T * products.shape[1])
-    chi_square = freedom * np.sum((total @ axes) ** 2 / np.maximum(variances, 1.0))
+def _least_variance(squares: Floats, bases: Sequence[Floats], cell: Ints) -> float:
+    """Return the products' variance if the sides are independent, over that with even spreads.
+
+    Two rare events may never meet, and their products then show far too little variance. It is
+    more where both happen among the same students, as below a cut, so the sides' `squares` go
+    through the same regression as the sides.
+    """
+    left, right = squares
+    shared = left @ (right - centred(right, cell))
+    shared += sum((left @ basis) @ (right @ basis) for basis in bases)
+    return max(float(shared) * len(cell), 1.0)
+
+
+def _by_row(total: Floats, products: Floats, least: float, inflation: float) -> tuple[float, float]:
+    """Return the chi-square and its p-value. No variance is taken as under `least`."""
+    variances, axes = np.linalg.eigh(products @ products.T * inflation)
+    chi_square = np.sum((total @ axes) ** 2 / np.maximum(variances, least))
     return chi_square, chdtrc(len(total), chi_square)
 
 
-def _by_cluster(total: Floats, sums: Floats, share: Floats, freedom: int) -> tuple[float, float]:
+def _by_cluster(total: Floats, sums: Floats, share: Floats, least: float) -> tuple[float, float]:
     """Return the same from each cluster's `sums`, given its `share` of the residuals' variance.
 
     Sums that are not centred count the dependence itself as noise, so that the chi-square never
@@ -85,7 +97,7 @@ def _by_cluster(total: Floats, sums: Floats, share: Floats, freedom: int) -> tup
         return math.nan, math.nan
     departures = (sums - np.outer(total, share)) / np.sqrt(rest)
     covariance = departures @ departures.T
-    np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 1 / freedom))  # as for rows
+    np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), least))
     ratio, terms = (
         total @ total / covariance.trace(),
         covariance.trace() ** 2 / np.sum(covariance**2),

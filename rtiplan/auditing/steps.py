@@ -15,8 +15,8 @@ _ROUNDING = 1e-8
 
 def without_steps(
     sides: Floats, basis: Floats, cell: Ints, numbers: Sequence[Floats], cluster: Ints | None
-) -> tuple[Floats, int]:
-    """Return the residuals `sides` less their clear steps in any of `numbers`, and how many.
+) -> tuple[Floats, Floats]:
+    """Return the residuals `sides` less their clear steps in any of `numbers`, and the steps.
 
     A step is common to all cells, or lies in one. `sides` are residuals from the cells' means and
     from the orthonormal `basis`. No smooth curve follows a step, and what two variables share of
@@ -40,7 +40,7 @@ def without_steps(
         sides, steps = sides - np.outer(step, step @ sides), np.column_stack([steps, step])
         for order in orders:
             order.take_out(step)
-    return sides, steps.shape[1]
+    return sides, steps
 
 
 def _clustered_chi_square(step: Floats, sides: Floats, cluster: Ints) -> float:

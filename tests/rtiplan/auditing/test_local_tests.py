@@ -178,3 +178,13 @@ def test_the_command_tests_a_graph_that_marks_no_effect(school, write):
     assert list(json.loads(run(*command, "--json").output)) == ["local_tests"]
     few = json.loads(run(*command, "--cluster", "X", "--json").output)
     assert few["local_tests"]["tests"][0]["holds"] is None
+
+
+def test_two_rare_exceptions_below_a_cut_need_not_meet():
+    # Of 300 students below the cut, 30 miss each support. None misses both in 1 district of 28.
+    z = np.arange(2000) + 0.5
+    table = pd.DataFrame(
+        {"Z": z, "X": (z < 300) & (z % 10 != 2.5), "Y": (z < 300) & (z % 10 != 6.5)}
+    )
+    exact = stats.chi2_contingency([[240, 30], [30, 0]], correction=False).pvalue
+    assert rp.local_tests(FORK, table).table.p_value[0] == pytest.approx(exact, abs=0.015)
