@@ -27,13 +27,12 @@ _TITLES = {
     "end": ["exit date", "withdrawal date", "withdraw date", "leave date", "date left", "end date"],
 }
 _ENROLLED = re.compile(
-    r"(currently |re-?)?enrolled|active|current|attending|present|on roll|[aey]|yes|true|1(\.0)?|",
-    re.IGNORECASE,
+    r"(re-?)?(enrolled|active|current|attending|present|on roll|transfer\w*[- ]in\b).*"
+    r"|[aey]|yes|true|1(\.0)?|"
 )
 _GONE = re.compile(
     r"(withdr|inactive|exit|transfer(?!\w*[- ]in\b)|moved|left|drop|no[- ]?show|deceased|graduat"
-    r"|expel).*|[wi]|wd",
-    re.IGNORECASE,
+    r"|expel).*|[wi]|wd"
 )
 _LEAST_LISTED = 0.5  # of a school's students; fewer suggest other IDs, or a list of something else
 
@@ -47,6 +46,8 @@ def with_enrolment(
     parts, inputs, notes = [], [], []
     for source in sources:
         table, origin = read_list(source, "enrolment", ["student"], _TITLES)
+        if table.empty:
+            raise RecordsError(f"{origin.name} has a header but no rows. List the students.")
         columns = {str(name): Column.of(values) for name, values in table.items()}
         sheet = Sheet.of(
             Part(origin.name, {name: name for name in columns}, Layout()),
@@ -128,7 +129,7 @@ def _has_left(sheet: Sheet, records: Records, date_order: DateOrder | None) -> B
 
     A date that a quarter of a school's students share is the day on which its year closed.
     """
-    status, calendar = sheet["status"], records.calendar
+    status, calendar = sheet["status"].map(lambda text: fold(text).rstrip(".")), records.calendar
     left = status.where(WITHDRAWN.fullmatch) | status.where(_GONE.fullmatch)
     problem = "{value} does not say whether the student has left"
     cure = "Write Active or Withdrawn, or keep just the enrolled and delete the column."

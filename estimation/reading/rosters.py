@@ -53,6 +53,11 @@ def with_rosters(records: Records, sources: Sequence[Source]) -> Records:
         roster, origin = read_list(
             source, "roster", _NEEDED, _TITLES | of_skill, [*_NUMBERS, "own"]
         )
+        if (empty := roster.reason.isna()).any():
+            raise RecordsError(
+                f"{origin.name}, row {empty.idxmax()}: the reason is empty. Give the roster as "
+                "rtiplan wrote it."
+            )
         roster["student"] = find_students(
             origin.name, roster.student, records.table.student.cat.categories
         )

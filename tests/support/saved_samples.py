@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from two_skills import simulate
 
 import rtiplan as rp
 from rtiplan.estimation.growth.programmes import ProgrammeEffects
@@ -35,6 +36,18 @@ def school(n_students=900):
     return rp.read_records(pd.concat(rounds))
 
 
+def two_skills():
+    """Reading with its probes and state test, and maths."""
+    tests, spells, _ = simulate(300)
+    reading = rp.read_records(tests, spells, measure="Reading", also=["Probe", "State"])
+    return {"reading": reading, "maths": rp.read_records(tests, measure="Maths")}
+
+
+def skills():
+    fitted = rp.fit_skills(two_skills())
+    return replace(fitted, fits=fitted.fits | {"reading": thinned(fitted.fits["reading"])})
+
+
 def thinned(fit):
     changes = {"draws": {name: draws[:, :KEPT_DRAWS] for name, draws in fit.draws.items()}}
     if latents := getattr(fit, "latents", None):
@@ -58,6 +71,7 @@ def fits():
     return {
         "GrowthModel": replace(stated, treat_by_level=-0.1, treat_by_eta=0.02, group_std=0.06),
         "Effect": thinned(rp.estimate_effect(school())),
+        "Skills": skills(),
         "GrowthFit": thinned(rp.fit_growth(school(300), window_means=True)),
         "LpsFit": trial,
         "MeasurementFit": thinned(rp.fit_measurement(responses, students, **options)),
@@ -82,7 +96,11 @@ def values(fit):
         forecast = model.forecast(rp.read_records(pd.DataFrame(scores)), TIMES[-1], dose=0.2)
         found["forecasts"] = numbers(forecast[forecast.student != "c"])
         found["forecast at the floor"] = numbers(forecast[forecast.student == "c"])
-    if kind not in ("GrowthModel", "EffectPredictor"):
+    if kind == "Skills":
+        found["correlation"] = numbers(fit.correlation)
+        found["forecasts"] = numbers(fit.forecast(two_skills(), "maths", 0.9).head())
+        found["norms"] = numbers(fit.fits["reading"].model.others.norms)
+    if kind not in ("GrowthModel", "EffectPredictor", "Skills"):
         found["means"] = sorted(float(draws.mean()) for draws in fit.draws.values())
     if kind == "Effect":
         found["effect"] = [fit.mean, *fit.interval(), fit.students_seated]

@@ -75,3 +75,7 @@ def test_a_roster_of_other_scores_is_refused():
     scores, roster, _ = one_period()
     with pytest.raises(rp.RecordsError, match="not those of the records"):
         rp.read_records(scores.assign(score=scores.score + 1), rosters=roster)
+    with pytest.raises(rp.RecordsError, match="the reason is empty"):
+        rp.read_records(scores, rosters=roster.assign(reason=""))
+    with pytest.raises(rp.RecordsError, match="Give the whole roster"):
+        rp.read_records(scores, rosters=roster[roster.tier == "2"])

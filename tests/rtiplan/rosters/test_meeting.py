@@ -84,6 +84,8 @@ def test_an_enrolment_of_one_school_leaves_the_others_alone(records):
     assert len(plan(read(enrolment=elm[5:])).roster) == SIZE - 5
     with pytest.raises(rp.RecordsError, match="under half"):
         read(enrolment=elm[:90])
+    with pytest.raises(rp.RecordsError, match="no rows"):
+        read(enrolment=elm[:0])
 
 
 def test_the_lottery_is_seeded_recorded_and_among_the_nearest(records):
