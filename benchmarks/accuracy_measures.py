@@ -105,8 +105,9 @@ def trial_errors(name, measure, until, horizon=0.6):
             forecast = model.forecast(rp.read_records(so_far, measure=measure, also=also), horizon)
             student = pd.to_numeric(forecast.student.astype(str))
             found.setdefault(label, []).append(forecast["mean"].set_axis(student))
-        predicted = regression(known.loc[target.index], target, grade, held_out)
-        found.setdefault("regression", []).append(predicted)
+        for label, terms in (("regression", known), ("gaps filled", known.fillna(known.mean()))):
+            predicted = regression(terms.loc[target.index], target, grade, held_out)
+            found.setdefault(label, []).append(predicted)
     errors = pd.DataFrame({label: pd.concat(parts) - target for label, parts in found.items()})
     return (errors.dropna() ** 2).mean() ** 0.5
 
