@@ -43,7 +43,7 @@ def trial(effect="0.3", seed=0, size=3000, arms=1, traits=1, classes=0, items=15
 
 
 def with_grades(students, logs, gap=1.0, seed=0):
-    """Give each of three grades its own items. Their etas and outcomes lie `gap` apart."""
+    """Give each of three grades its own items. Students and items both rise by `gap` a grade."""
     grade = np.random.default_rng(seed).integers(3, size=len(students))
     students = students.assign(grade=grade, posttest=students["posttest"] + 0.3 * gap * grade)
     return students, logs.assign(item=logs["item"] + "-" + grade[logs["student"]].astype(str))
