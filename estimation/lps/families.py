@@ -18,6 +18,9 @@ _USUAL_CATEGORIES, _MAX_CATEGORIES = 10, 30
 # An end of the scale is a limit if it holds this share of the students, or the smaller share and
 # more than the next value does. An uncensored tail holds neither.
 _LARGE_HEAP, _SMALL_HEAP, _FEWEST_IN_HEAP = 0.03, 0.01, 5
+# A large heap short of the end is a limit too, if it is this many times its neighbours. More than a
+# few such heaps are a taste for round numbers.
+_SPIKE, _MOST_SPIKES = 4, 3
 _TINY, _FAR = 1e-300, 40  # no normal density is left that far out
 
 
@@ -87,6 +90,10 @@ class Family:
     def describe(self) -> str:
         return self.name
 
+    def within_limits(self, recorded: Floats) -> Floats:
+        """Return the outcomes as this family would have recorded them."""
+        return recorded
+
     def intervals(self, recorded: Floats) -> tuple[Ints, Ints, Ints]:
         """Return the rows that are not known exactly, and each one's lower and upper edge."""
         matches, missing = recorded[:, None] == self.values, np.isnan(recorded)
@@ -120,6 +127,8 @@ class Censored(Family):
 
     def __init__(self, known: Floats, pooled_std: float) -> None:
         super().__init__(known, pooled_std)
+        self._limits = self._inner_limits(known)
+        known = self.within_limits(known)
         distinct, (floor, ceiling) = np.unique(known), self._heaps(known)
         if len(distinct) < 4:
             raise RecordsError("A censored outcome takes four values or more. Use 'ordinal'.")
@@ -139,13 +148,42 @@ class Censored(Family):
         return floor, ceiling
 
     @staticmethod
+    def _inner_limits(known: Floats) -> tuple[float, float]:
+        """Find a floor or a ceiling that some scores pass, by extra credit or on another form.
+
+        Counting those scores at the limit loses a little precision, and biases nothing.
+        """
+        values, counts = np.unique(known, return_counts=True)
+        padded = np.pad(counts, 2, constant_values=1)
+        around = np.median([padded[shift:][: len(counts)] for shift in (0, 1, 3, 4)], axis=0)
+        least = max(_LARGE_HEAP * len(known), _FEWEST_IN_HEAP)
+        spikes = np.flatnonzero((counts >= least) & (counts >= _SPIKE * around))
+        floor, ceiling = -np.inf, np.inf
+        at_floor, at_ceiling = Censored._heaps(known)
+        for at in spikes if len(spikes) <= _MOST_SPIKES else ():
+            below, above = counts[:at].sum(), counts[at + 1 :].sum()
+            # Where many pass it, it is another form's only if the end itself is a limit.
+            is_floor = below and (2 * below < counts[at] or at_floor)
+            is_ceiling = above and (2 * above < counts[at] or at_ceiling)
+            if is_ceiling and below and not (is_floor and below < above):
+                ceiling = min(ceiling, values[at])
+            elif is_floor and above:
+                floor = max(floor, values[at])
+        enough_between = np.sum((values > floor) & (values < ceiling)) >= 2
+        return (floor, ceiling) if enough_between else (-np.inf, np.inf)
+
+    def within_limits(self, recorded: Floats) -> Floats:
+        return np.clip(recorded, *self._limits)
+
+    @staticmethod
     def suits(known: Floats) -> bool:
-        return any(Censored._heaps(known))
+        return any(Censored._heaps(np.clip(known, *Censored._inner_limits(known))))
 
     def describe(self) -> str:
         ends = zip(("floor", "ceiling"), self.values[[0, -1]], strict=True)
         limits = [f"a {name} of {value:g}" for name, value in ends if not np.isnan(value)]
-        return f"censored, with {' and '.join(limits) or 'no student at a limit'}"
+        passed = ", at which scores beyond are counted" * bool(np.isfinite(self._limits).any())
+        return f"censored, with {' and '.join(limits) or 'no student at a limit'}{passed}"
 
 
 class Ordinal(Family):

@@ -60,12 +60,13 @@ def judge_identification(trial: TrialArrays, draws: dict[str, Floats]) -> Check:
         "posterior SD of b1": b1_std,
         "the prior's share of b1's precision": prior_share,
     }
+    others = " other than the moderators" * ("gamma" in draws and not trial.moderators.averaged)
+    of = others and f" for those{others}"
     evidence = (
-        f"the covariates explain {explained:.0%} of eta's variance (F = {f:.1f}), and the prior "
-        f"supplies {prior_share:.1%} of the precision of b1."
+        f"the covariates explain {explained:.0%} of eta's variance (F = {f:.1f}{of}), and the "
+        f"prior supplies {prior_share:.1%} of the precision of b1."
     )
     if f < MIN_F:
-        others = " other than the moderators" * ("gamma" in draws and not trial.moderators.averaged)
         apart = ", and each trait differently" * (len(trial.traits) > 1)
         summary = (
             f"Do not rely on the slope: {evidence} It takes covariates{others} that predict eta "

@@ -55,6 +55,8 @@ def _test(trial: TrialArrays, scores: Floats, freed: Ints, subject: str) -> Chec
     covariates = "other covariates" if len(freed) else "covariates"
     assumption = f"The {covariates} are assumed to change the effect only through {subject}."
     terms, known = len(trial.x), ~np.isnan(trial.outcome.recorded)
+    if len(freed) == terms > 0:
+        return Check.skipped(NAME, "Every covariate is a moderator, so none is left to test.")
     if (tested := terms - len(freed)) <= len(scores):
         how_many = "one covariate" if tested == 1 else f"{tested or 'no'} covariates"
         return Check.skipped(NAME, f"{assumption} With {how_many}, that cannot be tested.")

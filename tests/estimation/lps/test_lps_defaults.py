@@ -8,7 +8,7 @@ from lps_trials import assert_near, made_up, prepared, quick_fit
 from scipy import stats
 
 import rtiplan as rp
-from rtiplan.estimation.lps.families import Censored, Interval, Ordinal
+from rtiplan.estimation.lps.families import Censored, Interval, Ordinal, family_of
 
 X = made_up.COVARIATES
 
@@ -122,6 +122,19 @@ def test_a_constant_effect_behind_a_limit_has_no_slope(constant, family, record,
     if family != "censored":
         with pytest.raises(rp.RtiplanError, match="not in points"):
             rp.TrialEffect(fit, 1, 1)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_limit_that_some_scores_pass_is_still_found(sign):
+    scores = np.round(np.random.default_rng(0).normal(92, 15, 1400))
+    extra_credit = np.append(np.minimum(scores, 100), 103)
+    two_forms = np.minimum(scores, np.tile([90, 100], 700))
+    for recorded, limit in ((extra_credit, 100), (two_forms, 90)):
+        family = family_of(sign * recorded, 15, None)
+        assert family.values[np.isfinite(family.values)].tolist() == [sign * limit]
+        assert (sign * family.within_limits(sign * recorded)).max() == limit
+    rounded = np.where(np.arange(1400) % 2, scores, np.round(scores, -1))
+    assert [family_of(each, 15, None).name for each in (scores, rounded)] == ["normal"] * 2
 
 
 def test_the_family_is_chosen_from_the_data_unless_it_is_given(constant):
