@@ -123,6 +123,10 @@ class OtherOutcome(Outcome):
         super().__init__(periods)
         self.score, self._before, self._share = score, before, share
 
+    def dose(self, retained: float, tier3: bool = False) -> Floats:
+        """Count every year in full, as the effect is what is left on the day of the test."""
+        return super().dose(1.0, tier3)
+
     def _total(self, values: Floats) -> Floats:
         after = self._before + ~ends(self.tests.first)[self._before]
         return (1 - self._share) * values[self._before] + self._share * values[after]
