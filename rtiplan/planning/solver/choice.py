@@ -16,6 +16,7 @@ from rtiplan.planning.solver.constraints import MONEY_ROUNDING, Headroom
 _WHOLE = 1e-6
 _MOST_NODES = 300
 _EXACT_UP_TO = 200  # options, which are solved together whatever their schools
+_SIMPLEX_UP_TO = 2000  # options
 _SPARE = 10  # options that stay in the running beyond a queue's seats, besides two groups' worth
 
 
@@ -40,7 +41,11 @@ def choose(options: Options) -> Choice | None:
     if not len(options.value):
         return Choice(np.zeros(0, dtype=bool), 0.0)
     matrix, limit = _constraints(options.limits)
-    relaxed = linprog(-options.value, matrix, limit, bounds=(0, 1), options={"presolve": False})
+    # The simplex method's time grows with the square of a district's size.
+    method = "highs-ds" if len(options.value) <= _SIMPLEX_UP_TO else "highs-ipm"
+    relaxed = linprog(
+        -options.value, matrix, limit, bounds=(0, 1), method=method, options={"presolve": False}
+    )
     if relaxed.x is None:
         return None
     share, bound = relaxed.x.clip(0, 1), -relaxed.fun

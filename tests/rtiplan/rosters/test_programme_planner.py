@@ -77,6 +77,18 @@ def test_every_limit_holds_and_the_bound_is_near(skills, seed):
     assert plan.gap < 0.03
 
 
+def test_the_interior_point_method_gives_what_the_simplex_does(skills, monkeypatch):
+    def plan(**options):
+        programmes, records = offered(A=20, M=20), school(900, schools=3)
+        return rp.plan_programmes(skills, records, programmes, BENCHMARKS, 0.8, **options)
+
+    large = plan(budget=90_000)
+    with pytest.raises(rp.RtiplanError, match="do not fit"):
+        plan(budget=100, locked=["5"])
+    monkeypatch.setattr("rtiplan.planning.solver.choice._SIMPLEX_UP_TO", np.inf)
+    assert (large.gain, large.bound) == pytest.approx([plan(budget=90_000).bound] * 2, rel=0.01)
+
+
 def test_a_child_has_one_seat_unless_more_are_allowed(skills):
     records, programmes = school(100), offered(A=30, B=30, M=30)
     one, two = (
