@@ -206,7 +206,7 @@ def test_a_code_in_the_outcome_or_a_covariate_is_refused_emptied_or_kept(column,
             for table in (coded, blank)
         )
         assert np.array_equal(found.outcome.recorded, expected.outcome.recorded)
-    assert np.array_equal(found.x, expected.x)
+        assert np.array_equal(found.x, expected.x)
 
 
 def test_codes_are_found_beside_or_inside_a_column_of_any_scale():
